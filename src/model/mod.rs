@@ -1,0 +1,32 @@
+//! Slim facts about Kubernetes objects.
+//!
+//! Each type decodes straight from the API's JSON and keeps only what a decision reads, so a
+//! large cluster costs little memory and an unknown field costs nothing.
+
+mod duration;
+mod labels;
+pub mod names;
+mod node;
+mod object;
+mod pod;
+mod record;
+mod selector;
+mod since;
+pub mod syntax;
+mod taint;
+mod text;
+mod toleration;
+mod workload;
+
+pub use duration::{Brief, later, whole_second};
+pub use labels::Labels;
+pub use node::{Condition, CsiNode, Node};
+pub use object::{Annotations, ObjectId, ResourceVersion};
+pub use pod::{Owner, PlacedPod, Pod};
+pub use record::{Record, Records, Release, ReleaseReason};
+pub use selector::{NodeAffinity, Operator, Requirement, Selector};
+pub use since::{Sighting, Since};
+pub use taint::{Effect, KeyPattern, MachineTaint, Propagation, Taint, TaintId};
+pub use text::{Printable, clip};
+pub use toleration::{Toleration, TolerationOperator};
+pub use workload::{Template, Workload, WorkloadKind};

@@ -1,0 +1,241 @@
+//! What is kept of a Node and of its CSINode.
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::{Annotations, Labels, Records, ResourceVersion, Sighting, Since, Taint, names};
+
+/// Only annotations under these prefixes are kept.
+const KEPT_ANNOTATIONS: [&str; 2] = ["taintwarden.io/", "cluster.x-k8s.io/"];
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(from = "wire::Node")]
+pub struct Node {
+    pub name: String,
+    pub uid: String,
+    pub version: ResourceVersion,
+    pub created: Timestamp,
+    pub deleting: bool,
+    pub labels: Labels,
+    /// `None` while the Node has no annotations at all, which a patch must know.
+    pub annotations: Option<Annotations>,
+    pub taints: Vec<Taint>,
+    pub boot_id: String,
+    pub conditions: Vec<Condition>,
+    /// The resources of which more than zero is allocatable.
+    pub allocatable: Vec<Box<str>>,
+    /// When we saw it created, which is finer than `created`.
+    pub joined: Timestamp,
+    /// When we saw its boot ID change.
+    pub rebooted: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Condition {
+    pub kind: Box<str>,
+    pub status: Box<str>,
+    pub since: Since,
+    /// Kept for our own condition alone.
+    pub message: Option<Box<str>>,
+}
+
+impl Node {
+    /// Carries over what only earlier sightings of the same object can tell.
+    pub fn observed(mut self, previous: Option<&Self>, sighting: Sighting) -> Self {
+        for condition in &mut self.conditions {
+            let before = previous.and_then(|it| it.condition(&condition.kind, &condition.status));
+            let before = before.map(|before| before.since);
+            condition.since = condition.since.observed(before, self.created, sighting);
+        }
+        let (Sighting::Watched(now) | Sighting::Listed(now)) = sighting;
+        if let Some(previous) = previous {
+            let has_rebooted = !previous.boot_id.is_empty() && previous.boot_id != self.boot_id;
+            self.joined = previous.joined;
+            self.rebooted = has_rebooted.then_some(now).or(previous.rebooted);
+        } else if let Sighting::Watched(_) = sighting {
+            self.joined = now;
+        }
+        self
+    }
+
+    pub fn condition(&self, kind: &str, status: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|it| &*it.kind == kind && &*it.status == status)
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.as_ref()?.get(key).map(String::as_str)
+    }
+
+    pub fn records(&self) -> Records {
+        Records::read(self.annotation(names::RELEASED))
+    }
+
+    pub fn has_taint(&self, taint: &Taint) -> bool {
+        self.taints.iter().any(|own| own.is_same(taint))
+    }
+
+    pub fn is_virtual(&self) -> bool {
+        names::VIRTUAL_NODE_LABELS.iter().any(|&(key, value)| self.labels.get(key) == Some(value))
+    }
+
+    pub fn is_karpenters(&self) -> bool {
+        self.labels.has(names::KARPENTER_NODE_POOL)
+            || self.taints.iter().any(|taint| taint.key == names::KARPENTER_UNREGISTERED)
+    }
+}
+
+impl From<wire::Node> for Node {
+    fn from(wire::Node { metadata, spec, status }: wire::Node) -> Self {
+        let created = metadata.creation_timestamp.unwrap_or_default();
+        let is_kept = |key: &str| KEPT_ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix));
+        let conditions = status.conditions.into_iter().map(|condition| Condition {
+            message: condition.message.filter(|_| condition.kind == names::TIMED_OUT_CONDITION),
+            kind: condition.kind.into(),
+            status: condition.status.into(),
+            since: Since::reported(condition.last_transition_time),
+        });
+        let allocatable = status.allocatable.into_iter().filter(|(_, it)| is_above_zero(it));
+        Self {
+            name: metadata.name,
+            uid: metadata.uid,
+            version: metadata.resource_version,
+            created,
+            deleting: metadata.deletion_timestamp.is_some(),
+            labels: metadata.labels,
+            annotations: metadata
+                .annotations
+                .map(|all| all.into_iter().filter(|(key, _)| is_kept(key)).collect()),
+            taints: spec.taints,
+            boot_id: status.node_info.boot_id,
+            conditions: conditions.collect(),
+            allocatable: allocatable.map(|(name, _)| name.into()).collect(),
+            joined: created,
+            rebooted: None,
+        }
+    }
+}
+
+/// A quantity is above zero if a digit before its suffix or exponent is.
+fn is_above_zero(quantity: &serde_json::Value) -> bool {
+    let text = quantity.as_str().map_or_else(|| quantity.to_string(), str::to_owned);
+    let mut number = text.chars().take_while(|it| it.is_ascii_digit() || matches!(it, '.' | '+'));
+    number.any(|digit| matches!(digit, '1'..='9'))
+}
+
+/// The CSI drivers that have registered on a node.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "wire::CsiNode")]
+pub struct CsiNode {
+    pub name: String,
+    pub drivers: Vec<String>,
+}
+
+impl From<wire::CsiNode> for CsiNode {
+    fn from(wire::CsiNode { metadata, spec }: wire::CsiNode) -> Self {
+        let drivers = spec.drivers.into_iter().flatten().map(|driver| driver.name);
+        Self { name: metadata.name, drivers: drivers.collect() }
+    }
+}
+
+pub(super) mod wire {
+    use std::collections::BTreeMap;
+
+    use jiff::Timestamp;
+    use serde::de::IgnoredAny;
+    use serde::{Deserialize, Deserializer};
+
+    use crate::model::object::or_default;
+    use crate::model::{Annotations, Labels, ResourceVersion, Taint};
+
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    pub struct Node {
+        pub metadata: Metadata,
+        #[serde(deserialize_with = "or_default")]
+        pub spec: Spec,
+        #[serde(deserialize_with = "or_default")]
+        pub status: Status,
+    }
+
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    pub struct Metadata {
+        pub name: String,
+        pub uid: String,
+        pub resource_version: ResourceVersion,
+        pub creation_timestamp: Option<Timestamp>,
+        pub deletion_timestamp: Option<IgnoredAny>,
+        pub labels: Labels,
+        pub annotations: Option<Annotations>,
+    }
+
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    pub struct Spec {
+        #[serde(deserialize_with = "or_default")]
+        pub taints: Vec<Taint>,
+    }
+
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    pub struct Status {
+        pub conditions: Vec<Condition>,
+        pub allocatable: BTreeMap<String, serde_json::Value>,
+        pub node_info: NodeInfo,
+    }
+
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    pub struct Condition {
+        #[serde(rename = "type")]
+        pub kind: String,
+        pub status: String,
+        #[serde(deserialize_with = "any_time")]
+        pub last_transition_time: Option<Timestamp>,
+        pub message: Option<Box<str>>,
+    }
+
+    /// A kubelet's impossible date must not make the whole object unreadable.
+    fn any_time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Timestamp>, D::Error> {
+        Ok(Option::<String>::deserialize(deserializer)?.and_then(|text| text.parse().ok()))
+    }
+
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    pub struct NodeInfo {
+        #[serde(rename = "bootID")]
+        pub boot_id: String,
+    }
+
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    pub struct CsiNode {
+        pub metadata: Named,
+        pub spec: CsiSpec,
+    }
+
+    #[derive(Default, Deserialize)]
+    pub struct CsiSpec {
+        pub drivers: Option<Vec<Named>>,
+    }
+
+    #[derive(Default, Deserialize)]
+    pub struct Named {
+        pub name: String,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_resources_above_zero_are_allocatable() {
+        let allocatable = json!({"a": "0", "b": "0Mi", "c": "0e3", "d": "500m", "e": "10", "f": 2});
+        let node: Node =
+            serde_json::from_value(json!({"status": {"allocatable": allocatable}})).unwrap();
+        assert_eq!(node.allocatable, ["d".into(), "e".into(), "f".into()]);
+    }
+}

@@ -1,0 +1,41 @@
+//! What all Kubernetes objects share.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use serde::{Deserialize, Deserializer};
+
+pub type Annotations = BTreeMap<String, String>;
+
+/// A digest of an object's namespace and UID: eight bytes where the text takes sixty.
+///
+/// The namespace is part of it because anyone can write any UID into an owner reference, but only
+/// one in the owner's namespace is real.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectId(u64);
+
+impl ObjectId {
+    pub fn new(namespace: &str, uid: &str) -> Self {
+        let mut hasher = DefaultHasher::new();
+        (namespace, uid).hash(&mut hasher);
+        Self(hasher.finish())
+    }
+}
+
+/// Orders the versions of one kind of object. One that is not a number counts as the oldest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(from = "Option<String>")]
+pub struct ResourceVersion(u64);
+
+impl From<Option<String>> for ResourceVersion {
+    fn from(text: Option<String>) -> Self {
+        Self(text.and_then(|text| text.parse().ok()).unwrap_or_default())
+    }
+}
+
+/// Reads `null` as Kubernetes does: like a field that is not there.
+pub(super) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}

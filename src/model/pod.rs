@@ -1,0 +1,120 @@
+//! What is kept of a Pod: no text, and nothing on the heap.
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::{Node, ObjectId, Sighting, Since};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    /// The DaemonSet that controls the pod.
+    DaemonSet(ObjectId),
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pod {
+    pub id: ObjectId,
+    pub owner: Owner,
+    pub created: Timestamp,
+    pub ready: Option<Since>,
+    pub terminating: bool,
+    /// It has succeeded or failed.
+    pub finished: bool,
+    /// We saw its Node deleted, so a Node of that name is now another one.
+    pub outlived_node: bool,
+}
+
+impl Pod {
+    /// Carries over what only earlier sightings can tell.
+    pub fn observed(self, previous: Option<&Self>, sighting: Sighting) -> Self {
+        let was_ready = previous.and_then(|previous| previous.ready);
+        Self {
+            ready: self.ready.map(|ready| ready.observed(was_ready, self.created, sighting)),
+            outlived_node: previous.is_some_and(|previous| previous.outlived_node),
+            ..self
+        }
+    }
+
+    /// Whether it is left over from an earlier Node of the same name.
+    pub fn predates(&self, node: &Node) -> bool {
+        self.outlived_node || self.created < node.created
+    }
+}
+
+/// A pod with the name of its node, once it has one.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "wire::Pod")]
+pub struct PlacedPod {
+    pub node: Option<String>,
+    pub pod: Pod,
+}
+
+impl From<wire::Pod> for PlacedPod {
+    fn from(wire::Pod { metadata, spec, status }: wire::Pod) -> Self {
+        let id = |uid| ObjectId::new(&metadata.namespace, uid);
+        let owner = metadata
+            .owner_references
+            .iter()
+            .find(|owner| owner.controller && owner.kind == "DaemonSet")
+            .map_or(Owner::Other, |owner| Owner::DaemonSet(id(&owner.uid)));
+        let ready = status.conditions.iter().find(|it| it.kind == "Ready" && it.status == "True");
+        let pod = Pod {
+            id: id(&metadata.uid),
+            owner,
+            created: metadata.creation_timestamp.unwrap_or_default(),
+            ready: ready.map(|ready| Since::reported(ready.last_transition_time)),
+            terminating: metadata.deletion_timestamp.is_some(),
+            finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+            outlived_node: false,
+        };
+        Self { node: spec.node_name.filter(|name| !name.is_empty()), pod }
+    }
+}
+
+mod wire {
+    use jiff::Timestamp;
+    use serde::Deserialize;
+    use serde::de::IgnoredAny;
+
+    use crate::model::node::wire::Condition;
+
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    pub struct Pod {
+        pub metadata: Metadata,
+        pub spec: Spec,
+        pub status: Status,
+    }
+
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    pub struct Metadata {
+        pub namespace: String,
+        pub uid: String,
+        pub creation_timestamp: Option<Timestamp>,
+        pub deletion_timestamp: Option<IgnoredAny>,
+        pub owner_references: Vec<OwnerReference>,
+    }
+
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    pub struct OwnerReference {
+        pub kind: String,
+        pub uid: String,
+        pub controller: bool,
+    }
+
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    pub struct Spec {
+        pub node_name: Option<String>,
+    }
+
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    pub struct Status {
+        pub phase: String,
+        pub conditions: Vec<Condition>,
+    }
+}

@@ -1,0 +1,84 @@
+//! Since when something has been true, by a clock that we can trust.
+
+use jiff::Timestamp;
+
+/// How and when a version of an object reached us.
+#[derive(Clone, Copy, Debug)]
+pub enum Sighting {
+    /// From a watch: whatever changed, changed just now.
+    Watched(Timestamp),
+    /// From a list: it may have been so for any length of time.
+    Listed(Timestamp),
+}
+
+/// The start of a state that a kubelet reports. Its clock may be wrong, so its word counts only
+/// for a change that we did not see happen, and never for a time to come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Since {
+    at: Timestamp,
+    /// The kubelet's own second, kept to notice a break between two sightings.
+    reported: i64,
+    /// `at` is merely when we first looked, and the state may be far older.
+    capped: bool,
+}
+
+impl Since {
+    pub fn reported(at: Option<Timestamp>) -> Self {
+        let at = at.unwrap_or(Timestamp::MAX);
+        Self { at, reported: at.as_second(), capped: false }
+    }
+
+    /// Dates a fresh report. `previous` is what was known of the same state, which cannot have
+    /// begun before `earliest`.
+    pub fn observed(self, previous: Option<Self>, earliest: Timestamp, sighting: Sighting) -> Self {
+        match (previous, sighting) {
+            (Some(previous), _) if previous.reported == self.reported => previous,
+            (_, Sighting::Watched(now)) => Self { at: now, ..self },
+            (_, Sighting::Listed(now)) => {
+                Self { at: self.at.max(earliest).min(now), capped: self.at > now, ..self }
+            }
+        }
+    }
+
+    pub fn at(self) -> Timestamp {
+        self.at
+    }
+
+    /// Whether the state is known to have begun after `time`.
+    pub fn began_after(self, time: Timestamp) -> bool {
+        !self.capped && self.at > time
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    fn seen(reported: i64, previous: Option<Since>, sighting: Sighting) -> Since {
+        Since::reported(Some(at(reported))).observed(previous, at(50), sighting)
+    }
+
+    #[test]
+    fn a_watched_change_is_dated_by_our_clock() {
+        assert_eq!(seen(1, None, Sighting::Watched(at(100))).at(), at(100));
+        assert_eq!(seen(999, None, Sighting::Watched(at(100))).at(), at(100));
+    }
+
+    #[test]
+    fn a_listed_state_is_dated_by_the_kubelet_within_what_is_possible() {
+        let dated = [1, 70, 999].map(|reported| seen(reported, None, Sighting::Listed(at(100))));
+        assert_eq!(dated.map(Since::at), [at(50), at(70), at(100)]);
+        assert_eq!(dated.map(|since| since.began_after(at(60))), [false, true, false]);
+    }
+
+    #[test]
+    fn a_repeated_report_keeps_its_date_and_a_new_one_does_not() {
+        let first = Some(seen(999, None, Sighting::Watched(at(100))));
+        assert_eq!(seen(999, first, Sighting::Listed(at(200))).at(), at(100));
+        assert_eq!(seen(1000, first, Sighting::Watched(at(200))).at(), at(200));
+    }
+}
