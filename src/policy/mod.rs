@@ -1,0 +1,109 @@
+//! The policy: what the gates wait for, who gets tolerations, and which taints Machines may have.
+//!
+//! [`parse`] is the only way in from text, and a parsed policy is a valid policy: nothing
+//! downstream checks it again.
+
+mod gate;
+mod machines;
+mod matcher;
+mod parse;
+
+pub use gate::{
+    ConditionWait, DaemonSetWait, Gate, GateTaint, OnTimeout, Rearm, Timeouts, Until, WaitFor,
+};
+pub use machines::{FieldPath, Machines, Role, Step, Style, Target};
+pub use matcher::Match;
+pub use parse::{Faults, parse};
+use strum::{Display, EnumString, VariantNames};
+
+use crate::model::{KeyPattern, MachineTaint, Selector, Taint, Toleration, Workload};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Policy {
+    pub mode: Mode,
+    /// Each gate stands behind those that it comes `after`, and otherwise in the order given.
+    pub gates: Vec<Gate>,
+    pub critical_daemon_sets: Vec<Match>,
+    /// Where annotations count. `None` is everywhere.
+    pub trusted_namespaces: Option<Vec<String>>,
+    pub transient_taints: Vec<KeyPattern>,
+    pub tolerations: Vec<TolerationRule>,
+    pub node_taints: Vec<NodeTaintRule>,
+    pub machines: Machines,
+    pub pod_disruptions: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, VariantNames)]
+pub enum Mode {
+    #[default]
+    Enforce,
+    /// Starts nothing, and reports what it would have done.
+    Audit,
+    /// The off switch: injects nothing and opens every gate.
+    Release,
+}
+
+/// A named set of tolerations.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, VariantNames)]
+pub enum Profile {
+    /// Every NoSchedule and NoExecute taint, for ever. DaemonSets only.
+    SystemDaemon,
+    /// Every gate's exact keys.
+    Gates,
+    None,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TolerationRule {
+    pub matcher: Match,
+    pub profile: Profile,
+    pub add: Vec<Toleration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeTaintRule {
+    pub node_selector: Selector,
+    pub taints: Vec<MachineTaint>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            mode: Mode::Enforce,
+            gates: vec![Gate::named("startup")],
+            critical_daemon_sets: vec![Match {
+                namespaces: Some(vec!["kube-system".into()]),
+                priority_class: Some("system-node-critical".into()),
+                ..Match::default()
+            }],
+            trusted_namespaces: None,
+            transient_taints: Vec::new(),
+            tolerations: Vec::new(),
+            node_taints: Vec::new(),
+            machines: Machines::default(),
+            pod_disruptions: true,
+        }
+    }
+}
+
+impl Policy {
+    /// Whether annotations count in this namespace.
+    pub fn trusts(&self, namespace: &str) -> bool {
+        self.trusted_namespaces.as_ref().is_none_or(|all| all.iter().any(|it| it == namespace))
+    }
+
+    pub fn selects(&self, matcher: &Match, workload: &Workload) -> bool {
+        matcher.matches(workload, self.trusts(&workload.namespace))
+    }
+
+    /// How far the gate waits for this DaemonSet, if at all. The strictest match counts.
+    pub fn awaits(&self, gate: &Gate, daemon_set: &Workload) -> Option<Until> {
+        let waits = gate.wait_for.daemon_sets.iter();
+        waits.filter(|wait| self.selects(&wait.matcher, daemon_set)).map(|wait| wait.until).max()
+    }
+
+    /// The gate that a taint's key and effect belong to.
+    pub fn gate_of(&self, taint: &Taint) -> Option<&Gate> {
+        self.gates.iter().find(|gate| gate.owns(taint))
+    }
+}
