@@ -1,0 +1,20 @@
+# Any image with Rust and a C compiler will do.
+ARG BUILDER_IMAGE=rust:1.95-alpine
+
+FROM ${BUILDER_IMAGE} AS build
+RUN if command -v apk >/dev/null; then apk add --no-cache musl-dev; fi
+WORKDIR /build
+COPY . .
+# Naming the target keeps static linking away from build scripts and macros.
+RUN target="$(rustc --print host-tuple)" \
+ && RUSTFLAGS="-C target-feature=+crt-static" \
+    cargo build --release --locked --package taintwarden --bin taintwarden --target "$target" \
+ && cp "target/$target/release/taintwarden" /taintwarden
+
+FROM scratch
+COPY --from=build /taintwarden /taintwarden
+COPY LICENSE /LICENSE
+USER 65532:65532
+EXPOSE 9443 9797
+ENTRYPOINT ["/taintwarden"]
+CMD ["serve"]
