@@ -28,32 +28,24 @@ pub fn api_status(error: &anyhow::Error) -> Option<&Status> {
 
 /// The string at a JSON pointer, or an empty one.
 pub(crate) fn text_at<'a>(value: &'a Value, pointer: &str) -> &'a str {
-    value
-        .pointer(pointer)
-        .and_then(Value::as_str)
-        .unwrap_or_default()
+    value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
 }
 
 /// The items of the array at a JSON pointer, or none.
 pub(crate) fn items_at<'a>(value: &'a Value, pointer: &str) -> &'a [Value] {
-    value
-        .pointer(pointer)
-        .and_then(Value::as_array)
-        .map_or(&[], Vec::as_slice)
+    value.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
 }
 
 pub(crate) async fn api_for(client: &Client, object: &Value) -> Result<Api<DynamicObject>> {
     let kind = GroupVersionKind::try_from(TypeMeta::deserialize(object)?)?;
     let (resource, capabilities) = pinned_kind(client, &kind).await?;
-    Ok(
-        match (capabilities.scope, text_at(object, "/metadata/namespace")) {
-            (Scope::Cluster, _) => Api::all_with(client.clone(), &resource),
-            (Scope::Namespaced, "") => Api::default_namespaced_with(client.clone(), &resource),
-            (Scope::Namespaced, namespace) => {
-                Api::namespaced_with(client.clone(), namespace, &resource)
-            }
-        },
-    )
+    Ok(match (capabilities.scope, text_at(object, "/metadata/namespace")) {
+        (Scope::Cluster, _) => Api::all_with(client.clone(), &resource),
+        (Scope::Namespaced, "") => Api::default_namespaced_with(client.clone(), &resource),
+        (Scope::Namespaced, namespace) => {
+            Api::namespaced_with(client.clone(), namespace, &resource)
+        }
+    })
 }
 
 pub(crate) async fn apply(client: &Client, object: &Value) -> Result<Value> {
@@ -63,17 +55,13 @@ pub(crate) async fn apply(client: &Client, object: &Value) -> Result<Value> {
         if let Some(namespace) = api.namespace() {
             ensure_namespace(client, namespace).await?;
         }
-        let stored = api
-            .patch(name, &as_manager(), &Patch::Apply(object))
-            .await?;
+        let stored = api.patch(name, &as_manager(), &Patch::Apply(object)).await?;
         if kind == "CustomResourceDefinition" {
             eventually_ok("it to be established", || establish(client, &api, name)).await?;
         }
         anyhow::Ok(serde_json::to_value(stored)?)
     };
-    applied
-        .await
-        .with_context(|| format!("cannot apply {kind} {name}"))
+    applied.await.with_context(|| format!("cannot apply {kind} {name}"))
 }
 
 fn as_manager() -> PatchParams {
@@ -85,9 +73,7 @@ async fn ensure_namespace(client: &Client, name: &str) -> Result<()> {
     if namespaces.get_metadata_opt(name).await?.is_none() {
         let namespace =
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-        namespaces
-            .patch(name, &as_manager(), &Patch::Apply(namespace))
-            .await?;
+        namespaces.patch(name, &as_manager(), &Patch::Apply(namespace)).await?;
     }
     Ok(())
 }
@@ -97,9 +83,7 @@ async fn establish(client: &Client, definitions: &Api<DynamicObject>, name: &str
     let established = |condition: &Value| {
         (text_at(condition, "/type"), text_at(condition, "/status")) == ("Established", "True")
     };
-    let index = items_at(&definition, "/status/conditions")
-        .iter()
-        .position(established);
+    let index = items_at(&definition, "/status/conditions").iter().position(established);
     let index = index.context("the condition Established is not True")?;
 
     // For five seconds after that condition's time, the API server delays each create by two.
@@ -107,21 +91,14 @@ async fn establish(client: &Client, definitions: &Api<DynamicObject>, name: &str
         {"op": "test", "path": format!("/status/conditions/{index}/type"), "value": "Established"},
         {"op": "add", "path": format!("/status/conditions/{index}/lastTransitionTime"), "value": "2020-01-01T00:00:00Z"},
     ]))?;
-    definitions
-        .patch_status(name, &PatchParams::default(), &Patch::<()>::Json(backdate))
-        .await?;
+    definitions.patch_status(name, &PatchParams::default(), &Patch::<()>::Json(backdate)).await?;
 
-    let (group, kind) = (
-        text_at(&definition, "/spec/group"),
-        text_at(&definition, "/spec/names/kind"),
-    );
+    let (group, kind) =
+        (text_at(&definition, "/spec/group"), text_at(&definition, "/spec/names/kind"));
     for version in items_at(&definition, "/spec/versions") {
         if version.get("served") == Some(&Value::Bool(true)) {
-            pinned_kind(
-                client,
-                &GroupVersionKind::gvk(group, text_at(version, "/name"), kind),
-            )
-            .await?;
+            pinned_kind(client, &GroupVersionKind::gvk(group, text_at(version, "/name"), kind))
+                .await?;
         }
     }
     Ok(())

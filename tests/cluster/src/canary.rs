@@ -19,23 +19,14 @@ pub(crate) async fn wait_for_controllers(plane: &ControlPlane, client: &Client) 
     let nowhere = json!({"nodeSelector": {"test-cluster/no-such-label": "true"}});
     let daemon_set = DaemonSetBuilder::new(NAMESPACE, "canary").pod_spec(&nowhere);
     let workload = |kind: &str, spec: Value| {
-        daemon_set
-            .clone()
-            .merge(&json!({"kind": kind, "spec": spec}))
-            .build()
+        daemon_set.clone().merge(&json!({"kind": kind, "spec": spec})).build()
     };
     let observed = "/status/observedGeneration";
     let canaries = [
         (workload("DaemonSet", json!({})), observed),
-        (
-            workload("Deployment", json!({"replicas": 0, "paused": true})),
-            observed,
-        ),
+        (workload("Deployment", json!({"replicas": 0, "paused": true})), observed),
         (workload("ReplicaSet", json!({"replicas": 0})), observed),
-        (
-            PodBuilder::new(NAMESPACE, "canary").spec(&nowhere).build(),
-            "/status/conditions/0",
-        ),
+        (PodBuilder::new(NAMESPACE, "canary").spec(&nowhere).build(), "/status/conditions/0"),
     ];
     for (canary, reaction) in canaries {
         apply(client, &canary).await?;
@@ -47,14 +38,8 @@ pub(crate) async fn wait_for_controllers(plane: &ControlPlane, client: &Client) 
             );
             Ok(())
         };
-        eventually_while(
-            "the controllers to catch up",
-            || plane.ensure_running(),
-            reacted,
-        )
-        .await?;
-        api.delete("canary", &DeleteParams::background().grace_period(0))
-            .await?;
+        eventually_while("the controllers to catch up", || plane.ensure_running(), reacted).await?;
+        api.delete("canary", &DeleteParams::background().grace_period(0)).await?;
     }
     Ok(())
 }
@@ -88,16 +73,8 @@ async fn wait_for_policy(
         "resources": ["configmaps"], "resourceNames": [name],
     });
     for (kind, mut spec, more) in [
-        (
-            "AdmissionPolicy",
-            json!({"matchConstraints": {"resourceRules": [rule]}}),
-            policy,
-        ),
-        (
-            "AdmissionPolicyBinding",
-            json!({"policyName": name}),
-            binding,
-        ),
+        ("AdmissionPolicy", json!({"matchConstraints": {"resourceRules": [rule]}}), policy),
+        ("AdmissionPolicyBinding", json!({"policyName": name}), binding),
     ] {
         json_patch::merge(&mut spec, more);
         let object = json!({
@@ -109,10 +86,7 @@ async fn wait_for_policy(
     let probe = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": NAMESPACE, "name": name}});
     let api = api_for(client, &probe).await?;
     let probe: DynamicObject = serde_json::from_value(probe)?;
-    let dry_run = PostParams {
-        dry_run: true,
-        ..PostParams::default()
-    };
+    let dry_run = PostParams { dry_run: true, ..PostParams::default() };
     eventually_ok("admission policies to be reloaded", || async {
         let answer = api.create(&dry_run, &probe).await;
         let refused = matches!(&answer, Err(kube::Error::Api(status)) if status.message.contains(&format!("'{name}'")));

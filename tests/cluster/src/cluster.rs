@@ -49,29 +49,18 @@ impl Cluster {
 
     /// Starts a private cluster without the controller manager and the scheduler.
     pub async fn start_api_server_only() -> Result<Self> {
-        Self::start_with(&ClusterOptions {
-            api_server_only: true,
-            ..ClusterOptions::default()
-        })
-        .await
+        Self::start_with(&ClusterOptions { api_server_only: true, ..ClusterOptions::default() })
+            .await
     }
 
     pub async fn start_with(options: &ClusterOptions) -> Result<Self> {
         let programs = Programs::find().await?;
         progress("starting a control plane");
-        Self::connect(
-            Arc::new(ControlPlane::start(&programs, options).await?),
-            None,
-        )
-        .await
+        Self::connect(Arc::new(ControlPlane::start(&programs, options).await?), None).await
     }
 
     async fn connect(plane: Arc<ControlPlane>, lease: Option<Arc<Lease>>) -> Result<Self> {
-        Ok(Self {
-            client: plane.admin_client().await?,
-            plane,
-            _lease: lease,
-        })
+        Ok(Self { client: plane.admin_client().await?, plane, _lease: lease })
     }
 
     /// An administrator's client.
@@ -104,24 +93,17 @@ impl Cluster {
 
     /// A client that is `system:node:NODE`, subject to NodeRestriction.
     pub async fn client_as_kubelet(&self, node: &str) -> Result<Client> {
-        let user = self
-            .plane
-            .authority
-            .user(&format!("system:node:{node}"), "system:nodes")?;
+        let user = self.plane.authority.user(&format!("system:node:{node}"), "system:nodes")?;
         self.plane.client_for(&user).await
     }
 
     pub async fn client_as_service_account(&self, namespace: &str, name: &str) -> Result<Client> {
-        self.plane
-            .client_for(&self.service_account(namespace, name).await?)
-            .await
+        self.plane.client_for(&self.service_account(namespace, name).await?).await
     }
 
     /// Writes a kubeconfig with a token of the ServiceAccount, and returns its path.
     pub async fn service_account_kubeconfig(&self, namespace: &str, name: &str) -> Result<PathBuf> {
-        let kubeconfig = self
-            .plane
-            .kubeconfig_for(&self.service_account(namespace, name).await?);
+        let kubeconfig = self.plane.kubeconfig_for(&self.service_account(namespace, name).await?);
         let file = format!("kubeconfig-{namespace}-{name}-{}", fastrand::u64(..));
         self.plane.sandbox.write(&file, kubeconfig.to_string())
     }
@@ -154,28 +136,20 @@ impl Cluster {
     pub async fn events(&self, kind: &str, name: &str, reason: &str) -> Result<Vec<Event>> {
         let fields =
             format!("involvedObject.kind={kind},involvedObject.name={name},reason={reason}");
-        Ok(Api::all(self.client())
-            .list(&ListParams::default().fields(&fields))
-            .await?
-            .items)
+        Ok(Api::all(self.client()).list(&ListParams::default().fields(&fields)).await?.items)
     }
 
     /// Waits for the first of [`Self::events`].
     pub async fn event(&self, kind: &str, name: &str, reason: &str) -> Result<Event> {
         eventually_ok(&format!("the event {reason} on {kind} {name}"), || async {
-            self.events(kind, name, reason)
-                .await?
-                .into_iter()
-                .next()
-                .context("there is none")
+            self.events(kind, name, reason).await?.into_iter().next().context("there is none")
         })
         .await
     }
 
     /// Runs kubectl as an administrator. A failing kubectl is an output, not an error.
     pub async fn kubectl(&self, args: &[&str], stdin: &str) -> Result<CommandOutput> {
-        self.run(self.programs().path("kubectl")?, args, stdin)
-            .await
+        self.run(self.programs().path("kubectl")?, args, stdin).await
     }
 
     /// Runs any program to its end, with `KUBECONFIG` set to the administrator's.
@@ -227,12 +201,10 @@ impl CommandOutput {
         let mut input = child.stdin.take().context("the child has no input")?;
         // A program may end without reading its input; its status says what matters.
         let feed = async move { input.write_all(stdin.as_bytes()).await.ok() };
-        let (_, output) = tokio::time::timeout(
-            DEADLINE,
-            futures::future::join(feed, child.wait_with_output()),
-        )
-        .await
-        .with_context(|| format!("{program} did not end within {DEADLINE:?}"))?;
+        let (_, output) =
+            tokio::time::timeout(DEADLINE, futures::future::join(feed, child.wait_with_output()))
+                .await
+                .with_context(|| format!("{program} did not end within {DEADLINE:?}"))?;
         let output = output?;
         Ok(Self {
             status: output.status,

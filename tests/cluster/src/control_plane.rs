@@ -96,9 +96,7 @@ impl ControlPlane {
             api_port: Port::reserve()?,
         };
         let serving =
-            plane
-                .authority
-                .issue("kube-apiserver", "servers", &["127.0.0.1", "localhost"])?;
+            plane.authority.issue("kube-apiserver", "servers", &["127.0.0.1", "localhost"])?;
         let token_key = rcgen::KeyPair::generate()?;
         let scheduler = json!({
             "apiVersion": "kubescheduler.config.k8s.io/v1",
@@ -114,10 +112,7 @@ impl ControlPlane {
             ("tokens.key", token_key.serialize_pem()),
             ("tokens.pub", token_key.public_key_pem()),
             ("scheduler.json", scheduler.to_string()),
-            (
-                "kubeconfig",
-                plane.kubeconfig_for(&plane.admin()?).to_string(),
-            ),
+            ("kubeconfig", plane.kubeconfig_for(&plane.admin()?).to_string()),
         ] {
             plane.sandbox.write(name, contents)?;
         }
@@ -127,9 +122,7 @@ impl ControlPlane {
     /// Starts the controllers anew as well: left running, they would back off for many seconds.
     pub async fn start_api_server(&self) -> Result<()> {
         let controllers = [Component::ControllerManager, Component::Scheduler];
-        self.running
-            .lock()
-            .retain(|component, _| !controllers.contains(component));
+        self.running.lock().retain(|component, _| !controllers.contains(component));
         self.launch(Component::ApiServer)?;
         self.wait_for_api_server().await?;
         if self.options.api_server_only {
@@ -151,12 +144,8 @@ impl ControlPlane {
                 .request_text(Request::new("").get("readyz", &kube::api::GetParams::default())?)
                 .await?;
             // These appear a moment after the server calls itself ready.
-            Api::<Namespace>::all(client.clone())
-                .get("kube-system")
-                .await?;
-            Api::<Service>::namespaced(client.clone(), "default")
-                .get("kubernetes")
-                .await?;
+            Api::<Namespace>::all(client.clone()).get("kube-system").await?;
+            Api::<Service>::namespaced(client.clone(), "default").get("kubernetes").await?;
             Ok(())
         };
         let ready = eventually_while("the API server", || self.ensure_running(), probe).await;
@@ -169,28 +158,19 @@ impl ControlPlane {
             return error;
         }
         let running = self.running.lock();
-        let tails: Vec<_> = suspects
-            .iter()
-            .filter_map(|c| running.get(c))
-            .map(Process::log_tail)
-            .collect();
+        let tails: Vec<_> =
+            suspects.iter().filter_map(|c| running.get(c)).map(Process::log_tail).collect();
         anyhow::anyhow!("{error:#}\n{}", tails.join("\n"))
     }
 
     pub fn launch(&self, component: Component) -> Result<()> {
-        let mut command = self
-            .sandbox
-            .command(self.programs.path(component.program())?);
+        let mut command = self.sandbox.command(self.programs.path(component.program())?);
         command.current_dir(self.sandbox.path());
         match component {
             Component::Etcd => self.configure_etcd(&mut command),
             Component::ApiServer => self.configure_api_server(&mut command),
             Component::ControllerManager => command
-                .args([
-                    "--kubeconfig=kubeconfig",
-                    "--leader-elect=false",
-                    "--secure-port=0",
-                ])
+                .args(["--kubeconfig=kubeconfig", "--leader-elect=false", "--secure-port=0"])
                 .args(["--kube-api-qps=5000", "--kube-api-burst=5000"])
                 .arg("--controllers=daemonset,deployment,replicaset,taint-eviction-controller")
                 .args(&self.options.controller_manager_args),
@@ -198,10 +178,7 @@ impl ControlPlane {
         };
         let mut running = self.running.lock();
         running.remove(&component);
-        running.insert(
-            component,
-            self.sandbox.spawn(component.program(), &mut command)?,
-        );
+        running.insert(component, self.sandbox.spawn(component.program(), &mut command)?);
         Ok(())
     }
 
@@ -210,32 +187,20 @@ impl ControlPlane {
             command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
         }
         command
-            .args([
-                "--data-dir=etcd",
-                "--logger=zap",
-                "--quota-backend-bytes=8000000000",
-            ])
+            .args(["--data-dir=etcd", "--logger=zap", "--quota-backend-bytes=8000000000"])
             // A lone member has nobody to wait for before it elects itself.
             .args(["--heartbeat-interval=20", "--election-timeout=200"])
             .arg(format!("--listen-client-urls=http://{}", self.etcd_port))
             .arg(format!("--advertise-client-urls=http://{}", self.etcd_port))
             .arg(format!("--listen-peer-urls=http://{}", self.etcd_peer_port))
-            .arg(format!(
-                "--initial-advertise-peer-urls=http://{}",
-                self.etcd_peer_port
-            ))
-            .arg(format!(
-                "--initial-cluster=default=http://{}",
-                self.etcd_peer_port
-            ))
+            .arg(format!("--initial-advertise-peer-urls=http://{}", self.etcd_peer_port))
+            .arg(format!("--initial-cluster=default=http://{}", self.etcd_peer_port))
     }
 
     fn configure_api_server<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         if let Some(version @ ("v1alpha1" | "v1beta1")) = self.mutating_policy_version() {
             command.arg("--feature-gates=MutatingAdmissionPolicy=true");
-            command.arg(format!(
-                "--runtime-config=admissionregistration.k8s.io/{version}=true"
-            ));
+            command.arg(format!("--runtime-config=admissionregistration.k8s.io/{version}=true"));
         }
         command
             .arg(format!("--etcd-servers=http://{}", self.etcd_port))
@@ -280,10 +245,7 @@ impl ControlPlane {
     }
 
     pub fn ensure_running(&self) -> Result<()> {
-        self.running
-            .lock()
-            .values()
-            .try_for_each(Process::ensure_running)
+        self.running.lock().values().try_for_each(Process::ensure_running)
     }
 
     pub fn kubeconfig(&self) -> PathBuf {
@@ -291,8 +253,7 @@ impl ControlPlane {
     }
 
     pub fn kubeconfig_for(&self, user: &Value) -> Value {
-        self.authority
-            .kubeconfig(&format!("https://{}", self.api_port), user)
+        self.authority.kubeconfig(&format!("https://{}", self.api_port), user)
     }
 
     pub async fn admin_client(&self) -> Result<Client> {
@@ -322,24 +283,9 @@ impl ControlPlane {
 fn fast_storage() -> PathBuf {
     const ENOUGH_KIB: u64 = 2 << 20;
     let memory = Path::new("/dev/shm");
-    let free_kib = Command::new("df")
-        .arg("-Pk")
-        .arg(memory)
-        .output()
-        .ok()
-        .and_then(|output| {
-            let report = String::from_utf8(output.stdout).ok()?;
-            report
-                .lines()
-                .nth(1)?
-                .split_whitespace()
-                .nth(3)?
-                .parse::<u64>()
-                .ok()
-        });
-    if free_kib >= Some(ENOUGH_KIB) {
-        memory.to_owned()
-    } else {
-        std::env::temp_dir()
-    }
+    let free_kib = Command::new("df").arg("-Pk").arg(memory).output().ok().and_then(|output| {
+        let report = String::from_utf8(output.stdout).ok()?;
+        report.lines().nth(1)?.split_whitespace().nth(3)?.parse::<u64>().ok()
+    });
+    if free_kib >= Some(ENOUGH_KIB) { memory.to_owned() } else { std::env::temp_dir() }
 }

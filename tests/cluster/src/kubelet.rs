@@ -29,16 +29,9 @@ impl Cluster {
         let node: Node = serde_json::from_value(serde_json::to_value(node)?)?;
         let name = node.name_any();
         let client = self.client_as_kubelet(&name).await?;
-        let created = Api::all(client.clone())
-            .create(&PostParams::default(), &node)
-            .await;
+        let created = Api::all(client.clone()).create(&PostParams::default(), &node).await;
         let first_version = created.with_context(|| format!("cannot register the Node {name}"))?;
-        Ok(Kubelet {
-            name,
-            first_version,
-            client,
-            admin: self.client(),
-        })
+        Ok(Kubelet { name, first_version, client, admin: self.client() })
     }
 
     /// Registers a Node and makes it Ready.
@@ -70,12 +63,7 @@ impl Kubelet {
     }
 
     pub async fn taints(&self) -> Result<Vec<Taint>> {
-        Ok(self
-            .node()
-            .await?
-            .spec
-            .and_then(|spec| spec.taints)
-            .unwrap_or_default())
+        Ok(self.node().await?.spec.and_then(|spec| spec.taints).unwrap_or_default())
     }
 
     /// Reports Ready, then lifts the not-ready taint as the node lifecycle controller would.
@@ -123,35 +111,20 @@ impl Kubelet {
     /// Waits until the DaemonSet has a pod bound here that is not terminating.
     pub async fn daemon_pod(&self, namespace: &str, daemon_set: &str) -> Result<Pod> {
         let daemon_sets = Api::<DaemonSet>::namespaced(self.admin.clone(), namespace);
-        let owner = daemon_sets
-            .get_metadata(daemon_set)
-            .await?
-            .uid()
-            .unwrap_or_default();
+        let owner = daemon_sets.get_metadata(daemon_set).await?.uid().unwrap_or_default();
         let is_its_pod = |pod: &Pod| {
             pod.metadata.deletion_timestamp.is_none()
-                && pod
-                    .owner_references()
-                    .iter()
-                    .any(|reference| reference.uid == owner)
+                && pod.owner_references().iter().any(|reference| reference.uid == owner)
         };
-        eventually_ok(
-            &format!("a pod of {namespace}/{daemon_set} on {}", self.name),
-            || async {
-                self.pods()
-                    .await?
-                    .into_iter()
-                    .find(is_its_pod)
-                    .context("none is bound there")
-            },
-        )
+        eventually_ok(&format!("a pod of {namespace}/{daemon_set} on {}", self.name), || async {
+            self.pods().await?.into_iter().find(is_its_pod).context("none is bound there")
+        })
         .await
     }
 
     /// Waits for the DaemonSet's pod and reports it Running and Ready.
     pub async fn run_daemon(&self, namespace: &str, daemon_set: &str) -> Result<Pod> {
-        self.set_pod_ready(&self.daemon_pod(namespace, daemon_set).await?, true)
-            .await
+        self.set_pod_ready(&self.daemon_pod(namespace, daemon_set).await?, true).await
     }
 
     /// Reports the pod Running, and Ready or not from now.
@@ -168,28 +141,19 @@ impl Kubelet {
         let status = if ready { "True" } else { "False" };
         let conditions = ["ContainersReady", "Ready"]
             .map(|kind| json!({"type": kind, "status": status, "lastTransitionTime": whole_seconds(since)}));
-        self.patch_pod_status(pod, &json!({"phase": "Running", "conditions": conditions}))
-            .await
+        self.patch_pod_status(pod, &json!({"phase": "Running", "conditions": conditions})).await
     }
 
     /// Merges into the pod's `status`; conditions merge by type.
     pub async fn patch_pod_status(&self, pod: &Pod, status: &Value) -> Result<Pod> {
         let patch = Patch::Strategic(json!({"metadata": {"uid": pod.uid()}, "status": status}));
-        Ok(self
-            .api_of(pod)
-            .patch_status(&pod.name_any(), &PatchParams::default(), &patch)
-            .await?)
+        Ok(self.api_of(pod).patch_status(&pod.name_any(), &PatchParams::default(), &patch).await?)
     }
 
     /// Confirms that a terminating pod's containers have stopped, which deletes it.
     pub async fn finish_pod(&self, pod: &Pod) -> Result<()> {
-        let this_pod = Preconditions {
-            uid: pod.uid(),
-            resource_version: None,
-        };
-        let params = DeleteParams::default()
-            .grace_period(0)
-            .preconditions(this_pod);
+        let this_pod = Preconditions { uid: pod.uid(), resource_version: None };
+        let params = DeleteParams::default().grace_period(0).preconditions(this_pod);
         // NodeRestriction answers "not found" until its own cache has the pod.
         eventually_ok(&format!("the deletion of {}", pod.name_any()), || async {
             self.api_of(pod).delete(&pod.name_any(), &params).await?;

@@ -19,10 +19,7 @@ impl Authority {
     pub fn generate() -> Result<Self> {
         let mut params = subject("test-cluster", "authority", &[])?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        Ok(Self(CertifiedIssuer::self_signed(
-            params,
-            KeyPair::generate()?,
-        )?))
+        Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?))
     }
 
     pub fn certificate(&self) -> String {
@@ -32,10 +29,7 @@ impl Authority {
     pub fn issue(&self, user: &str, group: &str, hosts: &[&str]) -> Result<Identity> {
         let key = KeyPair::generate()?;
         let certificate = subject(user, group, hosts)?.signed_by(&key, &self.0)?;
-        Ok(Identity {
-            certificate: certificate.pem(),
-            key: key.serialize_pem(),
-        })
+        Ok(Identity { certificate: certificate.pem(), key: key.serialize_pem() })
     }
 
     /// The `user` of a kubeconfig, for a member of `group`.
@@ -65,8 +59,6 @@ fn subject(name: &str, group: &str, hosts: &[&str]) -> Result<CertificateParams>
         CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<_>>())?;
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, name);
-    params
-        .distinguished_name
-        .push(DnType::OrganizationName, group);
+    params.distinguished_name.push(DnType::OrganizationName, group);
     Ok(params)
 }

@@ -29,10 +29,7 @@ impl Port {
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, number));
         let reservation = UdpSocket::bind(address).ok()?;
         TcpListener::bind(address).ok()?;
-        Some(Self {
-            address,
-            _reservation: reservation,
-        })
+        Some(Self { address, _reservation: reservation })
     }
 
     pub fn address(&self) -> SocketAddr {

@@ -32,10 +32,7 @@ impl Cluster {
     pub async fn record_nodes(&self) -> Result<NodeRecorder> {
         let nodes = Api::<Node>::all(self.client());
         let list = nodes.list(&ListParams::default()).await?;
-        let recording = Arc::new(Mutex::new(Recording {
-            versions: list.items,
-            failure: None,
-        }));
+        let recording = Arc::new(Mutex::new(Recording { versions: list.items, failure: None }));
         let start = list.metadata.resource_version.unwrap_or_default();
         let task = tokio::spawn({
             let (nodes, recording) = (nodes.clone(), recording.clone());
@@ -44,46 +41,26 @@ impl Cluster {
                 recording.lock().failure = Some(format!("{error:#}"));
             }
         });
-        Ok(NodeRecorder {
-            nodes,
-            recording,
-            task,
-        })
+        Ok(NodeRecorder { nodes, recording, task })
     }
 }
 
 impl NodeRecorder {
     /// The Node's versions, oldest first, up to at least the one that is stored now.
     pub async fn versions(&self, name: &str) -> Result<Vec<Node>> {
-        let stored = self
-            .nodes
-            .get_metadata_opt(name)
-            .await?
-            .map(|node| node.resource_version());
+        let stored = self.nodes.get_metadata_opt(name).await?.map(|node| node.resource_version());
         let unbroken = || match &self.recording.lock().failure {
             Some(reason) => bail!("the watch broke: {reason}"),
             None => Ok(()),
         };
-        eventually_while(
-            &format!("the latest version of {name}"),
-            unbroken,
-            || async {
-                let recording = self.recording.lock();
-                let versions: Vec<_> = recording
-                    .versions
-                    .iter()
-                    .filter(|node| node.name_any() == name)
-                    .cloned()
-                    .collect();
-                let seen = |stored| {
-                    versions
-                        .iter()
-                        .any(|node| node.resource_version() == stored)
-                };
-                ensure!(stored.clone().is_none_or(seen), "the watch is behind");
-                Ok(versions)
-            },
-        )
+        eventually_while(&format!("the latest version of {name}"), unbroken, || async {
+            let recording = self.recording.lock();
+            let versions: Vec<_> =
+                recording.versions.iter().filter(|node| node.name_any() == name).cloned().collect();
+            let seen = |stored| versions.iter().any(|node| node.resource_version() == stored);
+            ensure!(stored.clone().is_none_or(seen), "the watch is behind");
+            Ok(versions)
+        })
         .await
     }
 }

@@ -43,21 +43,10 @@ impl Sandbox {
             .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
             .tempdir_in(parent)
             .with_context(|| format!("cannot create a folder in {}", parent.display()))?;
-        let mut keeper = watchdog(KEEPER)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()?;
+        let mut keeper = watchdog(KEEPER).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let keeper_alive = keeper.stdout.take().context("the keeper has no pipe")?;
-        let sweeper = watchdog(SWEEPER)
-            .arg(folder.path())
-            .stdin(keeper_alive)
-            .spawn()?;
-        Ok(Self {
-            folder: folder.keep(),
-            group: keeper.id().try_into()?,
-            keeper,
-            sweeper,
-        })
+        let sweeper = watchdog(SWEEPER).arg(folder.path()).stdin(keeper_alive).spawn()?;
+        Ok(Self { folder: folder.keep(), group: keeper.id().try_into()?, keeper, sweeper })
     }
 
     pub fn path(&self) -> &Path {
@@ -74,23 +63,15 @@ impl Sandbox {
     /// A command that dies with the sandbox, and finds no kubeconfig or proxy of the user's.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = self.command_with_user_environment(program);
-        let inherited = INHERITED
-            .iter()
-            .filter_map(|name| Some((name, std::env::var_os(name)?)));
-        command
-            .env_clear()
-            .envs(inherited)
-            .env("HOME", &self.folder);
+        let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+        command.env_clear().envs(inherited).env("HOME", &self.folder);
         command
     }
 
     /// For installers, which need the user's proxies and mirrors.
     pub(crate) fn command_with_user_environment(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
-        command
-            .process_group(self.group)
-            .stdin(Stdio::null())
-            .env_remove("KUBECONFIG");
+        command.process_group(self.group).stdin(Stdio::null()).env_remove("KUBECONFIG");
         command
     }
 
@@ -101,11 +82,7 @@ impl Sandbox {
         let child = command.stdout(log.try_clone()?).stderr(log).spawn();
         let child =
             child.with_context(|| format!("cannot run {}", command.get_program().display()))?;
-        Ok(Process {
-            name: name.to_owned(),
-            log_path,
-            child: Mutex::new(child),
-        })
+        Ok(Process { name: name.to_owned(), log_path, child: Mutex::new(child) })
     }
 }
 
@@ -120,9 +97,7 @@ impl Drop for Sandbox {
 /// In a process group of its own, a watchdog is out of Ctrl-C's reach.
 fn watchdog(script: &str) -> Command {
     let mut command = Command::new("/bin/sh");
-    command
-        .args(["-c", script, "test-cluster-watchdog"])
-        .process_group(0);
+    command.args(["-c", script, "test-cluster-watchdog"]).process_group(0);
     command.stdout(Stdio::null()).stderr(Stdio::null());
     command
 }
@@ -155,12 +130,7 @@ impl Process {
     /// Waits for the end, and fails with the log's tail unless it is a success.
     pub(crate) fn finish(self) -> Result<()> {
         let status = self.child.lock().wait()?;
-        ensure!(
-            status.success(),
-            "{} failed ({status}); {}",
-            self.name,
-            self.log_tail()
-        );
+        ensure!(status.success(), "{} failed ({status}); {}", self.name, self.log_tail());
         Ok(())
     }
 
@@ -168,18 +138,9 @@ impl Process {
     pub fn signal(&self, signal: &str) -> Result<()> {
         // While we hold the lock nobody reaps the child, so its id cannot become another's.
         let mut child = self.child.lock();
-        ensure!(
-            child.try_wait()?.is_none(),
-            "{} has already ended",
-            self.name
-        );
+        ensure!(child.try_wait()?.is_none(), "{} has already ended", self.name);
         let status = Command::new("/bin/sh")
-            .args([
-                "-c",
-                r#"kill -s "$0" "$1""#,
-                signal,
-                &child.id().to_string(),
-            ])
+            .args(["-c", r#"kill -s "$0" "$1""#, signal, &child.id().to_string()])
             .status()?;
         ensure!(status.success(), "cannot send {signal} to {}", self.name);
         Ok(())
@@ -245,31 +206,18 @@ mod tests {
                 .spawn()
                 .unwrap();
             let started = parent.path().join("started");
-            eventually("the owner's children", async || {
-                fs::remove_file(&started).ok()
-            })
-            .await
-            .unwrap();
+            eventually("the owner's children", async || fs::remove_file(&started).ok())
+                .await
+                .unwrap();
             let entries = || fs::read_dir(parent.path()).unwrap().count();
             assert_eq!(entries(), 1);
 
             if let "INT" | "KILL" = ending {
                 // A terminal signals the whole foreground group.
                 let kill = format!("kill -s {ending} -- -{}", owner.id());
-                assert!(
-                    Command::new("sh")
-                        .args(["-c", &kill])
-                        .status()
-                        .unwrap()
-                        .success()
-                );
+                assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
             } else {
-                owner
-                    .stdin
-                    .as_ref()
-                    .unwrap()
-                    .write_all(ending.as_bytes())
-                    .unwrap();
+                owner.stdin.as_ref().unwrap().write_all(ending.as_bytes()).unwrap();
             }
             owner.wait().unwrap();
 
@@ -277,9 +225,7 @@ mod tests {
             let mut stdout = owner.stdout.take().unwrap();
             let reader = std::thread::spawn(move || stdout.read_to_end(&mut Vec::new()));
             let gone = async || (reader.is_finished() && entries() == 0).then_some(());
-            eventually(&format!("the clean-up after {ending}"), gone)
-                .await
-                .unwrap();
+            eventually(&format!("the clean-up after {ending}"), gone).await.unwrap();
         }
     }
 
@@ -287,18 +233,10 @@ mod tests {
     fn dropping_a_sandbox_ends_its_processes_and_removes_its_folder() {
         let sandbox = Sandbox::new().unwrap();
         let folder = sandbox.path().to_owned();
-        let process = sandbox
-            .spawn("sleeper", sandbox.command("sleep").arg("600"))
-            .unwrap();
+        let process = sandbox.spawn("sleeper", sandbox.command("sleep").arg("600")).unwrap();
         drop(sandbox);
         assert!(!folder.exists());
-        assert!(
-            process
-                .finish()
-                .unwrap_err()
-                .to_string()
-                .contains("SIGKILL")
-        );
+        assert!(process.finish().unwrap_err().to_string().contains("SIGKILL"));
     }
 
     #[test]

@@ -19,10 +19,7 @@ pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>
             }
         }
     };
-    timeout(DEADLINE, polling)
-        .await
-        .ok()
-        .with_context(|| gave_up(what))
+    timeout(DEADLINE, polling).await.ok().with_context(|| gave_up(what))
 }
 
 /// Polls `probe` until it succeeds. A failure carries the probe's last error.

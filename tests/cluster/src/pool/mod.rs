@@ -36,14 +36,11 @@ impl Lease {
         if let Some(member) = idle {
             match member.baseline.restore(&member.plane).await {
                 Ok(()) => {
-                    return Ok(Self {
-                        member,
-                        _permit: permit,
-                    });
+                    return Ok(Self { member, _permit: permit });
                 }
-                Err(error) => progress(&format!(
-                    "replacing a cluster that could not be reset: {error:#}"
-                )),
+                Err(error) => {
+                    progress(&format!("replacing a cluster that could not be reset: {error:#}"))
+                }
             }
         }
         let programs = Programs::find().await?;
@@ -51,10 +48,7 @@ impl Lease {
         let plane = ControlPlane::start(&programs, &ClusterOptions::default()).await?;
         let baseline = Baseline::take(&plane).await?;
         Ok(Self {
-            member: Member {
-                plane: Arc::new(plane),
-                baseline: Arc::new(baseline),
-            },
+            member: Member { plane: Arc::new(plane), baseline: Arc::new(baseline) },
             _permit: permit,
         })
     }

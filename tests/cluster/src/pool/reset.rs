@@ -73,10 +73,7 @@ pub(super) struct Baseline {
 impl Baseline {
     pub async fn take(plane: &ControlPlane) -> Result<Self> {
         let client = plane.admin_client().await?;
-        let discovery = Discovery::new(client.clone())
-            .exclude(&["events.k8s.io"])
-            .run()
-            .await?;
+        let discovery = Discovery::new(client.clone()).exclude(&["events.k8s.io"]).run().await?;
         let resources: Vec<_> = discovery
             .groups()
             .flat_map(kube::discovery::ApiGroup::resources_by_stability)
@@ -87,24 +84,12 @@ impl Baseline {
             .filter(|resource| !UNSWEPT_KINDS.contains(&resource.kind.as_str()))
             .collect();
         let mut built_in = HashSet::new();
-        for resource in resources
-            .iter()
-            .filter(|resource| Stage::of(resource) == Stage::Rest)
-        {
-            built_in.extend(
-                list(&client, resource)
-                    .await?
-                    .into_iter()
-                    .filter_map(|object| object.uid),
-            );
+        for resource in resources.iter().filter(|resource| Stage::of(resource) == Stage::Rest) {
+            built_in
+                .extend(list(&client, resource).await?.into_iter().filter_map(|object| object.uid));
         }
-        let baseline = Self {
-            resources,
-            built_in,
-        };
-        baseline
-            .sweep_until_empty(&client, &[Stage::Dependents, Stage::Events])
-            .await?;
+        let baseline = Self { resources, built_in };
+        baseline.sweep_until_empty(&client, &[Stage::Dependents, Stage::Events]).await?;
         Ok(baseline)
     }
 
@@ -118,20 +103,14 @@ impl Baseline {
                 self.sweep(&client, Stage::Policies).await?;
             }
             ensure_no_terminating_namespace(&client).await?;
-            eventually_ok("custom objects to go", || {
-                self.sweep_custom_objects(&client)
-            })
-            .await?;
-            self.sweep_until_empty(&client, &[Stage::Owners, Stage::Rest])
-                .await?;
+            eventually_ok("custom objects to go", || self.sweep_custom_objects(&client)).await?;
+            self.sweep_until_empty(&client, &[Stage::Owners, Stage::Rest]).await?;
             // Once the controllers have seen the owners go, they recreate no pod.
             canary::wait_for_controllers(plane, &client).await?;
             self.sweep_until_empty(&client, &[Stage::Owners, Stage::Dependents, Stage::Events])
                 .await
         };
-        tokio::time::timeout(PATIENCE, restoring)
-            .await
-            .context("the reset took too long")?
+        tokio::time::timeout(PATIENCE, restoring).await.context("the reset took too long")?
     }
 
     /// Errors are retried: a webhook that was just deleted may still be called.
@@ -140,10 +119,7 @@ impl Baseline {
             eventually_ok("the cluster to be empty", || async {
                 let found = self.sweep(client, *stage).await?;
                 // Nothing recreates the rest, and there are dozens of kinds to list.
-                ensure!(
-                    found == 0 || *stage == Stage::Rest,
-                    "{found} objects were left"
-                );
+                ensure!(found == 0 || *stage == Stage::Rest, "{found} objects were left");
                 Ok(())
             })
             .await?;
@@ -172,13 +148,9 @@ impl Baseline {
 
     /// Returns how many objects it found.
     async fn sweep(&self, client: &Client, stage: Stage) -> Result<usize> {
-        let resources = self
-            .resources
-            .iter()
-            .filter(|resource| Stage::of(resource) == stage);
-        let sweeps: Vec<_> = resources
-            .map(|resource| self.sweep_resource(client, resource))
-            .collect();
+        let resources = self.resources.iter().filter(|resource| Stage::of(resource) == stage);
+        let sweeps: Vec<_> =
+            resources.map(|resource| self.sweep_resource(client, resource)).collect();
         Ok(try_join_all(sweeps).await?.into_iter().sum())
     }
 
@@ -196,22 +168,16 @@ impl Baseline {
 
     fn keeps(&self, object: &ObjectMeta) -> bool {
         let name = object.name.as_deref().unwrap_or_default();
-        object
-            .uid
-            .as_ref()
-            .is_some_and(|uid| self.built_in.contains(uid))
+        object.uid.as_ref().is_some_and(|uid| self.built_in.contains(uid))
             || object.namespace.as_deref() == Some("kube-system")
-                && API_SERVER_PREFIXES
-                    .iter()
-                    .any(|prefix| name.starts_with(prefix))
+                && API_SERVER_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
     }
 }
 
 /// No namespace controller runs, so such a namespace would refuse new objects for ever.
 async fn ensure_no_terminating_namespace(client: &Client) -> Result<()> {
-    for namespace in Api::<Namespace>::all(client.clone())
-        .list_metadata(&ListParams::default())
-        .await?
+    for namespace in
+        Api::<Namespace>::all(client.clone()).list_metadata(&ListParams::default()).await?
     {
         ensure!(
             namespace.metadata.deletion_timestamp.is_none(),
@@ -242,16 +208,12 @@ async fn delete(client: &Client, resource: &ApiResource, object: ObjectMeta) -> 
         finalizers.retain(|finalizer| finalizer == "customresourcecleanup.apiextensions.k8s.io");
         if finalizers.len() < before {
             let patch = Patch::Merge(json!({"metadata": {"finalizers": finalizers}}));
-            api.patch_metadata(&name, &PatchParams::default(), &patch)
-                .await?;
+            api.patch_metadata(&name, &PatchParams::default(), &patch).await?;
         }
-        api.delete(&name, &DeleteParams::background().grace_period(0))
-            .await
+        api.delete(&name, &DeleteParams::background().grace_period(0)).await
     };
     match deleted.await {
         Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
-        other => other
-            .map(drop)
-            .with_context(|| format!("cannot delete {} {name}", resource.kind)),
+        other => other.map(drop).with_context(|| format!("cannot delete {} {name}", resource.kind)),
     }
 }

@@ -14,18 +14,17 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use self::download::Releases;
-use crate::{Sandbox, progress};
+use crate::Sandbox;
 
 const FOLDER_VARIABLE: &str = "TAINTWARDEN_TEST_BIN";
 const VERSION_VARIABLE: &str = "TAINTWARDEN_TEST_KUBERNETES";
 const DEFAULT_VERSION: &str = "1.34.3";
 const HELM_VERSION: &str = "4.2.0";
-const KUBERNETES_PROGRAMS: [&str; 4] = [
-    "kube-apiserver",
-    "kube-controller-manager",
-    "kube-scheduler",
-    "kubectl",
-];
+const KUBERNETES_PROGRAMS: [&str; 4] =
+    ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
+
+/// Where news of a slow step goes.
+type Progress = fn(&str);
 
 /// A folder with etcd, the Kubernetes control plane, kubectl and perhaps helm.
 #[derive(Clone, Debug)]
@@ -39,10 +38,7 @@ impl Programs {
         static FOUND: OnceLock<Result<Programs, String>> = OnceLock::new();
         let find =
             || FOUND.get_or_init(|| Self::from_environment().map_err(|error| format!("{error:#}")));
-        tokio::task::spawn_blocking(find)
-            .await?
-            .clone()
-            .map_err(|reason| anyhow!(reason))
+        tokio::task::spawn_blocking(find).await?.clone().map_err(|reason| anyhow!(reason))
     }
 
     pub fn path(&self, program: &str) -> Result<PathBuf> {
@@ -62,12 +58,8 @@ impl Programs {
         let output = output.with_context(|| format!("cannot run {}", path.display()))?;
         let text = String::from_utf8_lossy(&output.stdout);
         let minor = text.split('.').nth(1).and_then(|minor| minor.parse().ok());
-        minor.with_context(|| {
-            format!(
-                "{} --version printed no version: {output:?}",
-                path.display()
-            )
-        })
+        minor
+            .with_context(|| format!("{} --version printed no version: {output:?}", path.display()))
     }
 
     fn from_environment() -> Result<Self> {
@@ -87,6 +79,7 @@ impl Programs {
             &cache.join("taintwarden"),
             &version.to_string_lossy(),
             &sources,
+            crate::progress,
         )
     }
 
@@ -98,13 +91,10 @@ impl Programs {
         Ok(programs)
     }
 
-    fn cached(cache: &Path, version: &str, sources: &[Source]) -> Result<Self> {
+    fn cached(cache: &Path, version: &str, sources: &[Source], progress: Progress) -> Result<Self> {
         let version = version.trim_start_matches('v');
         ensure!(
-            version
-                .split('.')
-                .map(|part| part.parse::<u32>().is_ok())
-                .eq([true; 3]),
+            version.split('.').map(|part| part.parse::<u32>().is_ok()).eq([true; 3]),
             "{VERSION_VARIABLE} is {version:?}; give a full version such as {DEFAULT_VERSION}"
         );
         let prefix = cache.join(format!("kubernetes-{version}"));
@@ -113,17 +103,15 @@ impl Programs {
             return Ok(programs);
         }
 
-        let _lock = lock(cache).with_context(|| format!("cannot write to {}", cache.display()))?;
+        let _lock = lock(cache, progress)
+            .with_context(|| format!("cannot write to {}", cache.display()))?;
         if let Ok(programs) = installed() {
             return Ok(programs);
         }
-        progress(&format!(
-            "installing Kubernetes {version} in {}, once",
-            prefix.display()
-        ));
+        progress(&format!("installing Kubernetes {version} in {}, once", prefix.display()));
         let mut failures = Vec::new();
         for source in sources {
-            match source.install(version, cache, &prefix) {
+            match source.install(version, cache, &prefix, progress) {
                 Ok(()) => return installed(),
                 Err(error) => failures.push(format!("- {error:#}")),
             }
@@ -136,7 +124,7 @@ impl Programs {
     }
 }
 
-fn lock(cache: &Path) -> Result<File> {
+fn lock(cache: &Path, progress: Progress) -> Result<File> {
     fs::create_dir_all(cache)?;
     let file = File::create(cache.join("install.lock"))?;
     if file.try_lock().is_err() {
@@ -153,12 +141,18 @@ enum Source {
 
 impl Source {
     /// Fills a staging folder and renames it, so that `prefix` is whole or absent.
-    fn install(&self, version: &str, cache: &Path, prefix: &Path) -> Result<()> {
+    fn install(
+        &self,
+        version: &str,
+        cache: &Path,
+        prefix: &Path,
+        progress: Progress,
+    ) -> Result<()> {
         let staging = Sandbox::within(cache)?;
         let staged = staging.path().join("prefix");
         match self {
-            Self::Conda(tool) => conda::install(tool, version, &staging, &staged)?,
-            Self::Download(releases) => releases.install(version, &staging, &staged)?,
+            Self::Conda(tool) => conda::install(tool, version, &staging, &staged, progress)?,
+            Self::Download(releases) => releases.install(version, &staging, &staged, progress)?,
         }
         Programs::within(staged.join("bin"))?;
         if prefix.exists() {

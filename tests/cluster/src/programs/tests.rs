@@ -37,12 +37,7 @@ impl Mirror {
                 stream.write_all(&response).unwrap();
             }
         });
-        Self {
-            files,
-            cache: Sandbox::new().unwrap(),
-            url,
-            requests,
-        }
+        Self { files, cache: Sandbox::new().unwrap(), url, requests }
     }
 
     fn source(&self) -> Source {
@@ -56,14 +51,11 @@ impl Mirror {
     }
 
     fn install(&self, version: &str) -> Result<Programs> {
-        Programs::cached(self.cache.path(), version, &[self.source()])
+        Programs::cached(self.cache.path(), version, &[self.source()], |_| ())
     }
 
     fn cache_entries(&self) -> Vec<std::ffi::OsString> {
-        fs::read_dir(self.cache.path())
-            .unwrap()
-            .map(|entry| entry.unwrap().file_name())
-            .collect()
+        fs::read_dir(self.cache.path()).unwrap().map(|entry| entry.unwrap().file_name()).collect()
     }
 }
 
@@ -86,10 +78,7 @@ fn publish(files: &Sandbox) {
     };
     for program in KUBERNETES_PROGRAMS {
         let file = write(&format!("{KUBERNETES}/{program}"), script(program));
-        write(
-            &format!("{KUBERNETES}/{program}.sha256"),
-            sha256(&file).unwrap(),
-        );
+        write(&format!("{KUBERNETES}/{program}.sha256"), sha256(&file).unwrap());
     }
     let etcd = format!("etcd-v{ETCD_VERSION}-linux-amd64");
     write(&format!("{etcd}/etcd"), script("etcd"));
@@ -98,20 +87,14 @@ fn publish(files: &Sandbox) {
     fs::write(sums, format!("0000  another.zip\n{sum}  {etcd}.tar.gz\n")).unwrap();
     let helm = format!("helm-v{HELM_VERSION}-linux-amd64.tar.gz");
     write("linux-amd64/helm", script("helm"));
-    write(
-        &format!("{helm}.sha256sum"),
-        format!("{}  {helm}\n", pack(&helm, "linux-amd64")),
-    );
+    write(&format!("{helm}.sha256sum"), format!("{}  {helm}\n", pack(&helm, "linux-amd64")));
 }
 
 #[test]
 fn the_checksum_is_sha256() {
     let folder = Sandbox::new().unwrap();
     let sum = sha256(&folder.write("file", "abc").unwrap()).unwrap();
-    assert_eq!(
-        sum,
-        "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"
-    );
+    assert_eq!(sum, "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
 }
 
 #[test]
@@ -122,28 +105,19 @@ fn racing_installers_download_once_and_all_get_working_programs() {
             scope.spawn(|| {
                 let programs = mirror.install("1.2.3").unwrap();
                 for program in KUBERNETES_PROGRAMS.into_iter().chain(["etcd", "helm"]) {
-                    let output = Command::new(programs.path(program).unwrap())
-                        .output()
-                        .unwrap();
+                    let output = Command::new(programs.path(program).unwrap()).output().unwrap();
                     assert_eq!(output.stdout, format!("{program}\n").as_bytes());
                 }
             });
         }
     });
-    assert_eq!(
-        mirror.requests.load(Ordering::SeqCst),
-        12,
-        "six files and their checksums"
-    );
+    assert_eq!(mirror.requests.load(Ordering::SeqCst), 12, "six files and their checksums");
 }
 
 #[test]
 fn a_bad_checksum_installs_nothing() {
     let mirror = Mirror::start();
-    mirror
-        .files
-        .write(&format!("{KUBERNETES}/kubectl"), "changed on the way")
-        .unwrap();
+    mirror.files.write(&format!("{KUBERNETES}/kubectl"), "changed on the way").unwrap();
     let error = mirror.install("1.2.3").unwrap_err().to_string();
     assert!(error.contains("kubectl has the checksum"), "{error}");
     assert_eq!(mirror.cache_entries(), ["install.lock"]);
@@ -153,9 +127,8 @@ fn a_bad_checksum_installs_nothing() {
 fn a_failure_gives_the_reason_of_every_source() {
     let mirror = Mirror::start();
     let sources = [Source::Conda("false".into()), mirror.source()];
-    let error = Programs::cached(mirror.cache.path(), "9.9.9", &sources)
-        .unwrap_err()
-        .to_string();
+    let error =
+        Programs::cached(mirror.cache.path(), "9.9.9", &sources, |_| ()).unwrap_err().to_string();
     for expected in [FOLDER_VARIABLE, "false failed", "/v9.9.9/", "404"] {
         assert!(error.contains(expected), "{error}");
     }
@@ -173,21 +146,14 @@ fn a_damaged_cache_is_installed_anew() {
 #[test]
 fn a_partial_version_is_refused_with_an_example() {
     let error = Mirror::start().install("1.34").unwrap_err().to_string();
-    assert!(
-        error.contains(VERSION_VARIABLE) && error.contains(DEFAULT_VERSION),
-        "{error}"
-    );
+    assert!(error.contains(VERSION_VARIABLE) && error.contains(DEFAULT_VERSION), "{error}");
 }
 
 #[tokio::test]
 async fn a_control_plane_that_cannot_start_reports_its_log() {
     let mirror = Mirror::start();
     let programs = mirror.install("1.2.3").unwrap();
-    let real = Programs::find()
-        .await
-        .unwrap()
-        .path("kube-apiserver")
-        .unwrap();
+    let real = Programs::find().await.unwrap().path("kube-apiserver").unwrap();
     let link = programs.path("kube-apiserver").unwrap();
     fs::remove_file(&link).unwrap();
     std::os::unix::fs::symlink(real, link).unwrap();
@@ -195,8 +161,5 @@ async fn a_control_plane_that_cannot_start_reports_its_log() {
     let options = crate::ClusterOptions::default();
     let started = crate::control_plane::ControlPlane::start(&programs, &options).await;
     let error = format!("{:#}", started.err().unwrap());
-    assert!(
-        error.contains("the log of etcd ends with:\netcd"),
-        "{error}"
-    );
+    assert!(error.contains("the log of etcd ends with:\netcd"), "{error}");
 }

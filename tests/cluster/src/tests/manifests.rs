@@ -11,12 +11,7 @@ const CONTROL_PLANE: &str = "controlplane.cluster.x-k8s.io";
 const KINDS: [(&str, &str, &str, &[&str]); 8] = [
     (CORE, "Machine", "machines", &["spec"]),
     (CORE, "MachineSet", "machinesets", &["spec.template.spec"]),
-    (
-        CORE,
-        "MachineDeployment",
-        "machinedeployments",
-        &["spec.template.spec"],
-    ),
+    (CORE, "MachineDeployment", "machinedeployments", &["spec.template.spec"]),
     (CORE, "MachinePool", "machinepools", &["spec.template.spec"]),
     (
         CORE,
@@ -48,10 +43,7 @@ const KINDS: [(&str, &str, &str, &[&str]); 8] = [
         CONTROL_PLANE,
         "KubeadmControlPlaneTemplate",
         "kubeadmcontrolplanetemplates",
-        &[
-            "spec.template.spec.machineTemplate",
-            "spec.template.spec.machineTemplate.spec",
-        ],
+        &["spec.template.spec.machineTemplate", "spec.template.spec.machineTemplate.spec"],
     ),
 ];
 
@@ -75,10 +67,7 @@ async fn calls_the_webhook(cluster: &Cluster, object: &Value) -> bool {
     let Err(error) = cluster.apply(object).await else {
         return false;
     };
-    assert!(
-        format!("{error:#}").contains("connection refused"),
-        "{error:#}"
-    );
+    assert!(format!("{error:#}").contains("connection refused"), "{error:#}");
     true
 }
 
@@ -99,11 +88,8 @@ async fn with_the_server_down_only_writes_that_set_or_change_machine_taints_are_
     }
     let nobody = Port::reserve()?;
     for mut object in install_manifests()? {
-        for webhook in object
-            .get_mut("webhooks")
-            .and_then(Value::as_array_mut)
-            .into_iter()
-            .flatten()
+        for webhook in
+            object.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten()
         {
             webhook["clientConfig"] = json!({"url": format!("https://{nobody}")});
         }
@@ -129,11 +115,7 @@ async fn with_the_server_down_only_writes_that_set_or_change_machine_taints_are_
             ("old", json!({"replicas": 2}), false),
         ] {
             let object = case(name, holder);
-            assert_eq!(
-                calls_the_webhook(&cluster, &object).await,
-                expected,
-                "{object}"
-            );
+            assert_eq!(calls_the_webhook(&cluster, &object).await, expected, "{object}");
         }
     }
     Ok(())

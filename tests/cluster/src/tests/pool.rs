@@ -33,19 +33,14 @@ spec: {policyName: no-secrets, validationActions: [Deny]}
 
 /// Each lease has a runtime of its own, as each test has.
 fn leased<T>(test: impl AsyncFnOnce(&Cluster) -> Result<T>) -> Result<(PathBuf, T)> {
-    tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?
-        .block_on(async {
-            let cluster = Cluster::lease().await?;
-            Ok((cluster.kubeconfig(), test(&cluster).await?))
-        })
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let cluster = Cluster::lease().await?;
+        Ok((cluster.kubeconfig(), test(&cluster).await?))
+    })
 }
 
 async fn inventory(cluster: &Cluster) -> Result<String> {
-    let output = cluster
-        .kubectl(&["get", KINDS, "--all-namespaces", "-o", "name"], "")
-        .await?;
+    let output = cluster.kubectl(&["get", KINDS, "--all-namespaces", "-o", "name"], "").await?;
     assert!(output.status.success(), "{output:?}");
     Ok(output.stdout)
 }
@@ -59,39 +54,22 @@ async fn add_secret(cluster: &Cluster) -> Result<()> {
 }
 
 async fn litter(cluster: &Cluster) -> Result<()> {
-    for object in install_manifests()?
-        .iter()
-        .filter(|object| object.get("webhooks").is_none())
-    {
+    for object in install_manifests()?.iter().filter(|object| object.get("webhooks").is_none()) {
         cluster.apply(object).await?;
     }
-    cluster
-        .apply(DaemonSetBuilder::new("default", "agent"))
-        .await?;
+    cluster.apply(DaemonSetBuilder::new("default", "agent")).await?;
     let finalizer = json!({"metadata": {"finalizers": ["example.com/never"]}});
-    cluster
-        .apply(PodBuilder::new("default", "stuck").merge(&finalizer))
-        .await?;
-    cluster
-        .apply(definition("example.com", "Widget", "widgets"))
-        .await?;
+    cluster.apply(PodBuilder::new("default", "stuck").merge(&finalizer)).await?;
+    cluster.apply(definition("example.com", "Widget", "widgets")).await?;
     cluster.apply_yaml(OBSTACLES).await?;
     eventually("the policy to refuse Secrets", async || {
-        api_status(&add_secret(cluster).await.err()?)?
-            .is_invalid()
-            .then_some(())
+        api_status(&add_secret(cluster).await.err()?)?.is_invalid().then_some(())
     })
     .await?;
     // Last, so that the controllers are still busy when the reset begins.
-    cluster
-        .join(NodeBuilder::new("worker"))
-        .await?
-        .run_daemon("default", "agent")
-        .await?;
+    cluster.join(NodeBuilder::new("worker")).await?.run_daemon("default", "agent").await?;
     for index in 0..10 {
-        cluster
-            .join(NodeBuilder::new(&format!("worker-{index}")))
-            .await?;
+        cluster.join(NodeBuilder::new(&format!("worker-{index}"))).await?;
     }
     Ok(())
 }
@@ -105,18 +83,11 @@ fn a_leased_cluster_comes_back_as_new_or_is_replaced() -> Result<()> {
     })?;
     let second = leased(async |cluster| {
         add_secret(cluster).await?;
-        assert!(
-            cluster
-                .kubectl(&["delete", "secrets", "--all"], "")
-                .await?
-                .status
-                .success()
-        );
+        assert!(cluster.kubectl(&["delete", "secrets", "--all"], "").await?.status.success());
         let reset = inventory(cluster).await?;
         litter(cluster).await?;
-        let deleted = cluster
-            .kubectl(&["delete", "ns/taintwarden-system", "--wait=false"], "")
-            .await?;
+        let deleted =
+            cluster.kubectl(&["delete", "ns/taintwarden-system", "--wait=false"], "").await?;
         assert!(deleted.status.success(), "{deleted:?}");
         Ok(reset)
     })?;

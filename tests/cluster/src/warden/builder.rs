@@ -34,9 +34,7 @@ pub(super) struct Launcher {
 impl Launcher {
     pub fn command(&self, sandbox: &Sandbox) -> Command {
         let mut command = sandbox.command(&self.program);
-        command
-            .args(&self.leading_args)
-            .envs(self.environment.iter().cloned());
+        command.args(&self.leading_args).envs(self.environment.iter().cloned());
         command
     }
 }
@@ -44,10 +42,7 @@ impl Launcher {
 impl Warden {
     pub fn builder(program: impl Into<PathBuf>) -> WardenBuilder {
         WardenBuilder {
-            launcher: Launcher {
-                program: program.into(),
-                ..Launcher::default()
-            },
+            launcher: Launcher { program: program.into(), ..Launcher::default() },
             edits: Vec::new(),
         }
     }
@@ -67,9 +62,7 @@ impl WardenBuilder {
 
     /// More arguments for `serve`.
     pub fn args(mut self, args: impl IntoIterator<Item: Into<OsString>>) -> Self {
-        self.launcher
-            .serve_args
-            .extend(args.into_iter().map(Into::into));
+        self.launcher.serve_args.extend(args.into_iter().map(Into::into));
         self
     }
 
@@ -116,12 +109,7 @@ impl WardenBuilder {
         let mut certs = self.launcher.command(&sandbox);
         certs.arg("certs").arg(&tls_dir);
         let output = CommandOutput::of(certs, "").await?;
-        ensure!(
-            output.status.success(),
-            "`certs` failed ({}): {}",
-            output.status,
-            output.stderr
-        );
+        ensure!(output.status.success(), "`certs` failed ({}): {}", output.status, output.stderr);
 
         let kubeconfig = cluster.service_account_kubeconfig(NAMESPACE, NAME).await?;
         let installation = Installation {

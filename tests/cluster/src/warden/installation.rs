@@ -30,16 +30,9 @@ fn is_webhook_configuration(object: &Value) -> bool {
 
 /// Applies everything but the webhook configurations, with no pod to run.
 pub(super) async fn install(cluster: &Cluster, objects: &[Value]) -> Result<()> {
-    for object in objects
-        .iter()
-        .filter(|object| !is_webhook_configuration(object))
-    {
+    for object in objects.iter().filter(|object| !is_webhook_configuration(object)) {
         let mut object = object.clone();
-        if (
-            text_at(&object, "/kind"),
-            text_at(&object, "/metadata/name"),
-        ) == ("Deployment", NAME)
-        {
+        if (text_at(&object, "/kind"), text_at(&object, "/metadata/name")) == ("Deployment", NAME) {
             json_patch::merge(&mut object, &json!({"spec": {"replicas": 0}}));
         }
         cluster.apply(object).await?;
@@ -57,10 +50,7 @@ async fn wait_for_permissions(cluster: &Cluster, objects: &[Value]) -> Result<()
             (text_at(object, "/kind"), text_at(object, "/metadata/name")) == (kind, NAME)
         })
     };
-    for (role, binding) in [
-        ("ClusterRole", "ClusterRoleBinding"),
-        ("Role", "RoleBinding"),
-    ] {
+    for (role, binding) in [("ClusterRole", "ClusterRoleBinding"), ("Role", "RoleBinding")] {
         let Some(role) = find(binding).and(find(role)) else {
             continue;
         };
@@ -76,14 +66,8 @@ async fn wait_for_permissions(cluster: &Cluster, objects: &[Value]) -> Result<()
                 "verb": text_at(granted, "/verbs/0"),
             }}}))?;
         eventually_ok("the ServiceAccount's roles to apply", || async {
-            let status = reviews
-                .create(&PostParams::default(), &review)
-                .await?
-                .status;
-            ensure!(
-                status.is_some_and(|status| status.allowed),
-                "it is still denied {granted}"
-            );
+            let status = reviews.create(&PostParams::default(), &review).await?.status;
+            ensure!(status.is_some_and(|status| status.allowed), "it is still denied {granted}");
             Ok(())
         })
         .await?;
@@ -98,16 +82,11 @@ pub(super) async fn register_webhooks(
     port: &Port,
     ca_bundle: &str,
 ) -> Result<()> {
-    for mut object in objects
-        .iter()
-        .filter(|object| is_webhook_configuration(object))
-        .cloned()
-    {
+    for mut object in objects.iter().filter(|object| is_webhook_configuration(object)).cloned() {
         let webhooks = object.get_mut("webhooks").and_then(Value::as_array_mut);
         for webhook in webhooks.into_iter().flatten() {
-            let config = webhook
-                .get_mut("clientConfig")
-                .context("a webhook has no clientConfig")?;
+            let config =
+                webhook.get_mut("clientConfig").context("a webhook has no clientConfig")?;
             if let Some(service) = config.get("service") {
                 let url = format!("https://{port}{}", text_at(service, "/path"));
                 *config = json!({"url": url, "caBundle": ca_bundle});
@@ -121,15 +100,11 @@ pub(super) async fn register_webhooks(
 /// An object of each built-in kind whose creation the manifests send to the webhook.
 pub(super) fn probes(objects: &[Value]) -> Vec<Value> {
     let is_registered = |resource: &str| {
-        let webhooks = objects
-            .iter()
-            .flat_map(|object| items_at(object, "/webhooks"));
-        webhooks
-            .flat_map(|webhook| items_at(webhook, "/rules"))
-            .any(|rule| {
-                items_at(rule, "/resources").contains(&json!(resource))
-                    && items_at(rule, "/operations").contains(&json!("CREATE"))
-            })
+        let webhooks = objects.iter().flat_map(|object| items_at(object, "/webhooks"));
+        webhooks.flat_map(|webhook| items_at(webhook, "/rules")).any(|rule| {
+            items_at(rule, "/resources").contains(&json!(resource))
+                && items_at(rule, "/operations").contains(&json!("CREATE"))
+        })
     };
     let invalid_policy = json!({
         "apiVersion": "v1",
@@ -139,10 +114,7 @@ pub(super) fn probes(objects: &[Value]) -> Vec<Value> {
     });
     [
         ("nodes", NodeBuilder::new("webhook-probe").build()),
-        (
-            "daemonsets",
-            DaemonSetBuilder::new("default", "webhook-probe").build(),
-        ),
+        ("daemonsets", DaemonSetBuilder::new("default", "webhook-probe").build()),
         ("configmaps", invalid_policy),
     ]
     .into_iter()

@@ -18,19 +18,12 @@ pub(super) async fn get(address: SocketAddr, path: &str) -> Result<(u16, String)
             .await?;
         let mut response = String::new();
         stream.read_to_string(&mut response).await?;
-        let (head, body) = response
-            .split_once("\r\n\r\n")
-            .context("the response has no head")?;
-        let status = head
-            .split(' ')
-            .nth(1)
-            .context("the response has no status")?
-            .parse()?;
+        let (head, body) = response.split_once("\r\n\r\n").context("the response has no head")?;
+        let status = head.split(' ').nth(1).context("the response has no status")?.parse()?;
         anyhow::Ok((status, body.to_owned()))
     };
-    let answer = tokio::time::timeout(DEADLINE, exchange)
-        .await
-        .unwrap_or_else(|late| Err(late.into()));
+    let answer =
+        tokio::time::timeout(DEADLINE, exchange).await.unwrap_or_else(|late| Err(late.into()));
     answer.with_context(|| format!("cannot get http://{address}{path}"))
 }
 
@@ -45,9 +38,7 @@ impl Metrics {
             .lines()
             .filter_map(|line| sample(line.strip_prefix(name)?))
             .filter(|(has, _)| {
-                labels
-                    .iter()
-                    .all(|(key, value)| has.get(key).is_some_and(|found| found == value))
+                labels.iter().all(|(key, value)| has.get(key).is_some_and(|found| found == value))
             })
             .fold(0.0, |sum, (_, value)| sum + value)
     }
@@ -67,11 +58,7 @@ fn sample(text: &str) -> Option<(BTreeMap<&str, String>, f64)> {
         labels.insert(key, strings.next()?.ok()?);
         rest = quoted.get(strings.byte_offset()..)?;
     }
-    let value = rest
-        .trim_start_matches('}')
-        .strip_prefix(' ')?
-        .split(' ')
-        .next()?;
+    let value = rest.trim_start_matches('}').strip_prefix(' ')?.split(' ').next()?;
     Some((labels, value.parse().ok()?))
 }
 
@@ -99,9 +86,6 @@ bare{} 16
             metrics.sum("calls_total", &[]),
             metrics.sum("bare", &[]),
         ];
-        assert_eq!(
-            sums.map(|sum| sum.to_string()),
-            ["7.5", "3.5", "1", "0", "8", "16"]
-        );
+        assert_eq!(sums.map(|sum| sum.to_string()), ["7.5", "3.5", "1", "0", "8", "16"]);
     }
 }

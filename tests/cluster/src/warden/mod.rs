@@ -52,23 +52,12 @@ struct Installation {
 impl Installation {
     fn serve(&self, webhook_port: &Port, metrics_port: &Port) -> Result<Process> {
         let mut command = self.launcher.command(&self.sandbox);
-        command
-            .arg("serve")
-            .arg("--kubeconfig")
-            .arg(&self.kubeconfig);
-        command
-            .args(["--namespace", NAMESPACE])
-            .arg("--tls-dir")
-            .arg(&self.tls_dir);
+        command.arg("serve").arg("--kubeconfig").arg(&self.kubeconfig);
+        command.args(["--namespace", NAMESPACE]).arg("--tls-dir").arg(&self.tls_dir);
         command.args(["--webhook-address", &webhook_port.to_string()]);
         command.args(["--bind-address", &metrics_port.to_string()]);
-        command
-            .args(["--log-format", "json"])
-            .args(&self.launcher.serve_args);
-        self.sandbox.spawn(
-            &format!("{NAME}-{}", webhook_port.address().port()),
-            &mut command,
-        )
+        command.args(["--log-format", "json"]).args(&self.launcher.serve_args);
+        self.sandbox.spawn(&format!("{NAME}-{}", webhook_port.address().port()), &mut command)
     }
 
     async fn register_webhooks(&self, port: &Port) -> Result<()> {
@@ -91,12 +80,7 @@ impl Warden {
             installation.register_webhooks(&webhook_port).await?;
         }
         let process = installation.serve(&webhook_port, &metrics_port)?;
-        Ok(Self {
-            process,
-            webhook_port,
-            metrics_port,
-            installation,
-        })
+        Ok(Self { process, webhook_port, metrics_port, installation })
     }
 
     /// Starts another replica on other ports, and waits until it is ready. Webhook calls stay here.
@@ -108,9 +92,7 @@ impl Warden {
 
     /// Sends the API server's webhook calls to this replica from now on.
     pub async fn take_webhooks(&self) -> Result<()> {
-        self.installation
-            .register_webhooks(&self.webhook_port)
-            .await?;
+        self.installation.register_webhooks(&self.webhook_port).await?;
         self.wait_until_called().await
     }
 
@@ -126,28 +108,22 @@ impl Warden {
 
     /// Sends dry runs until each registered kind arrives here. They count in the admission metrics.
     pub async fn wait_until_called(&self) -> Result<()> {
-        let dry_run = PostParams {
-            dry_run: true,
-            ..PostParams::default()
-        };
+        let dry_run = PostParams { dry_run: true, ..PostParams::default() };
         for probe in installation::probes(&self.installation.objects) {
             let kind = text_at(&probe, "/kind");
             let api = api_for(&self.installation.cluster.client(), &probe).await?;
             let object: DynamicObject = serde_json::from_value(probe.clone())?;
             let labels = [("kind", kind)];
             let before = self.metric(ADMISSION_REQUESTS, &labels).await?;
-            self.wait_for(
-                &format!("the API server to send a {kind} to the webhook"),
-                || async {
-                    let refusal = api.create(&dry_run, &object).await.err();
-                    let called = self.metric(ADMISSION_REQUESTS, &labels).await? > before;
-                    ensure!(
-                        called,
-                        "{ADMISSION_REQUESTS} has not risen; the dry run's error: {refusal:?}"
-                    );
-                    Ok(())
-                },
-            )
+            self.wait_for(&format!("the API server to send a {kind} to the webhook"), || async {
+                let refusal = api.create(&dry_run, &object).await.err();
+                let called = self.metric(ADMISSION_REQUESTS, &labels).await? > before;
+                ensure!(
+                    called,
+                    "{ADMISSION_REQUESTS} has not risen; the dry run's error: {refusal:?}"
+                );
+                Ok(())
+            })
             .await?;
         }
         Ok(())
@@ -160,19 +136,13 @@ impl Warden {
         let before = self.metric(POLICY_LOADS, &[]).await?;
         let old = config_maps.get(POLICY_CONFIG_MAP).await?;
         let patch = Patch::Merge(installation::policy_patch(text));
-        if config_maps
-            .patch(POLICY_CONFIG_MAP, &PatchParams::default(), &patch)
-            .await?
-            .data
+        if config_maps.patch(POLICY_CONFIG_MAP, &PatchParams::default(), &patch).await?.data
             == old.data
         {
             return Ok(());
         }
         self.wait_for("the policy to be loaded", || async {
-            ensure!(
-                self.metric(POLICY_LOADS, &[]).await? > before,
-                "{POLICY_LOADS} has not risen"
-            );
+            ensure!(self.metric(POLICY_LOADS, &[]).await? > before, "{POLICY_LOADS} has not risen");
             Ok(())
         })
         .await
@@ -274,9 +244,7 @@ impl Warden {
     /// Starts the server on its old ports, killing it first if it runs, and waits until it is ready.
     pub async fn restart(&mut self) -> Result<()> {
         self.kill();
-        self.process = self
-            .installation
-            .serve(&self.webhook_port, &self.metrics_port)?;
+        self.process = self.installation.serve(&self.webhook_port, &self.metrics_port)?;
         self.wait_until_ready().await
     }
 
