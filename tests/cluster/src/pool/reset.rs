@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -21,7 +20,8 @@ use crate::{canary, eventually_ok};
 
 /// Past this, a new cluster is the quicker way.
 const PATIENCE: Duration = Duration::from_secs(20);
-const PARALLEL_DELETES: usize = 16;
+/// Few, because each opens a connection, and a TLS handshake costs more than several calls.
+const PARALLEL_CALLS: usize = 3;
 
 /// Namespaces stay, and the API server keeps the others in step by itself.
 const UNSWEPT_KINDS: [&str; 6] = [
@@ -151,7 +151,9 @@ impl Baseline {
         let resources = self.resources.iter().filter(|resource| Stage::of(resource) == stage);
         let sweeps: Vec<_> =
             resources.map(|resource| self.sweep_resource(client, resource)).collect();
-        Ok(try_join_all(sweeps).await?.into_iter().sum())
+        let found: Vec<usize> =
+            stream::iter(sweeps).buffer_unordered(PARALLEL_CALLS).try_collect().await?;
+        Ok(found.into_iter().sum())
     }
 
     async fn sweep_resource(&self, client: &Client, resource: &ApiResource) -> Result<usize> {
@@ -160,7 +162,7 @@ impl Baseline {
         let found = objects.len();
         stream::iter(objects)
             .map(|object| delete(client, resource, object))
-            .buffer_unordered(PARALLEL_DELETES)
+            .buffer_unordered(PARALLEL_CALLS)
             .try_collect::<()>()
             .await?;
         Ok(found)
