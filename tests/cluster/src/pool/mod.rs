@@ -39,7 +39,7 @@ impl Lease {
                     return Ok(Self { member, _permit: permit });
                 }
                 Err(error) => {
-                    progress(&format!("replacing a cluster that could not be reset: {error:#}"))
+                    progress(&format!("replacing a cluster that could not be reset: {error:#}"));
                 }
             }
         }
