@@ -3,18 +3,22 @@
 //! [`parse`] is the only way in from text, and a parsed policy is a valid policy: nothing
 //! downstream checks it again.
 
+mod decode;
 mod gate;
 mod machines;
 mod matcher;
 mod parse;
+mod warnings;
 
+pub use decode::decode;
 pub use gate::{
     ConditionWait, DaemonSetWait, Gate, GateTaint, OnTimeout, Rearm, Timeouts, Until, WaitFor,
 };
 pub use machines::{FieldPath, Machines, Role, Step, Style, Target};
 pub use matcher::Match;
-pub use parse::{Faults, parse};
+pub use parse::{Fault, Faults, parse, parse_file};
 use strum::{Display, EnumString, VariantNames};
+pub use warnings::warnings;
 
 use crate::model::{KeyPattern, MachineTaint, Selector, Taint, Toleration, Workload};
 
