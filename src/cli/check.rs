@@ -1,15 +1,207 @@
 //! `taintwarden check`.
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use jiff::SignedDuration;
+use serde::Serialize;
+
+use super::input;
+use crate::policy::{self, Fault, Faults, Gate, Match, Policy, Until, WaitFor};
+
 #[derive(clap::Args)]
 pub struct Args {
-    /// The policy
-    file: PathBuf,
+    /// A policy, or a manifest with a ConfigMap that holds one; - is standard input
+    #[arg(required_unless_present = "schema")]
+    file: Option<PathBuf>,
+    /// Print the policy's JSON Schema, for editors
+    #[arg(long, conflicts_with_all = ["file", "output"])]
+    schema: bool,
+    /// The format of the report
+    #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
+    output: Format,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+    Yaml,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    crate::policy::parse(&std::fs::read_to_string(&args.file)?)?;
-    Ok(ExitCode::SUCCESS)
+    let Some(file) = &args.file else {
+        writeln!(io::stdout(), "{:#}", policy::schema())?;
+        return Ok(ExitCode::SUCCESS);
+    };
+    let report = Report::new(policy::parse_file(&input::read(file)?));
+    let text = match args.output {
+        Format::Text => report.text(&input::name(file)),
+        Format::Json => serde_json::to_string_pretty(&report)?,
+        Format::Yaml => serde_saphyr::to_string(&report)?,
+    };
+    writeln!(io::stdout(), "{}", text.trim_end())?;
+    Ok(if report.valid { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    valid: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mode: Option<String>,
+    gates: Vec<GateSummary>,
+    warnings: Vec<String>,
+    faults: Vec<Fault>,
+}
+
+impl Report {
+    fn new(parsed: Result<Policy, Faults>) -> Self {
+        match parsed {
+            Ok(policy) => Self {
+                valid: true,
+                mode: Some(policy.mode.to_string()),
+                gates: policy.gates.iter().map(GateSummary::new).collect(),
+                warnings: policy::warnings(&policy),
+                faults: Vec::new(),
+            },
+            Err(faults) => Self { faults: faults.iter().cloned().collect(), ..Self::default() },
+        }
+    }
+
+    fn text(&self, file: &str) -> String {
+        let count = self.gates.len();
+        let gates = if count == 1 { "gate" } else { "gates" };
+        let verdict =
+            self.mode.iter().map(|it| format!("{file}: valid; mode {it}, {count} {gates}"));
+        let lines = verdict
+            .chain(self.gates.iter().flat_map(GateSummary::lines))
+            .chain(self.warnings.iter().map(|warning| format!("warning: {warning}")))
+            .chain(self.faults.iter().map(|fault| format!("{file}:{fault}")));
+        lines.collect::<Vec<_>>().join("\n")
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct GateSummary {
+    name: String,
+    taints: Vec<String>,
+    inject: bool,
+    node_selector: String,
+    after: Vec<String>,
+    wait_for: Vec<String>,
+    settle: String,
+    scheduling_timeout: String,
+    readiness_timeout: String,
+    on_timeout: String,
+    rearm: String,
+}
+
+impl GateSummary {
+    fn new(gate: &Gate) -> Self {
+        let timeout = |timeout: Option<_>| timeout.map_or_else(|| "never".into(), exact);
+        Self {
+            name: gate.name.clone(),
+            taints: gate.taints().iter().map(ToString::to_string).collect(),
+            inject: gate.inject,
+            node_selector: gate.node_selector.to_string(),
+            after: gate.after.iter().cloned().collect(),
+            wait_for: waits(&gate.wait_for),
+            settle: exact(gate.settle),
+            scheduling_timeout: timeout(gate.timeouts.scheduling),
+            readiness_timeout: timeout(gate.timeouts.readiness),
+            on_timeout: gate.on_timeout.to_string(),
+            rearm: gate.rearm.to_string(),
+        }
+    }
+
+    fn lines(&self) -> Vec<String> {
+        let nodes = match (self.inject, self.node_selector.as_str()) {
+            (false, _) => "those that come with the taint",
+            (true, "") => "all",
+            (true, selector) => selector,
+        };
+        let Self { scheduling_timeout, readiness_timeout, on_timeout, .. } = self;
+        let timeouts = format!(
+            "scheduling {scheduling_timeout}, readiness {readiness_timeout}; then {on_timeout}"
+        );
+        let row = |label: &str, value: &str| format!("  {label:10} {value}");
+        let mut lines = vec![format!("gate {}", self.name)];
+        lines.extend(self.taints.iter().map(|taint| row("taint", taint)));
+        lines.push(row("nodes", nodes));
+        lines.extend(self.after.iter().map(|gate| row("after", gate)));
+        lines.extend(self.wait_for.iter().map(|wait| row("waits for", wait)));
+        lines.push(row("timeouts", &timeouts));
+        lines
+    }
+}
+
+/// A duration as the policy writes it.
+fn exact(duration: SignedDuration) -> String {
+    format!("{duration:#}").replace(' ', "")
+}
+
+fn waits(wait_for: &WaitFor) -> Vec<String> {
+    let WaitFor { daemon_sets, node_conditions, csi_drivers, allocatable } = wait_for;
+    (daemon_sets.iter().map(|wait| daemon_sets_of(&wait.matcher, wait.until)))
+        .chain(node_conditions.iter().map(|it| format!("condition {}={}", it.kind, it.status)))
+        .chain(csi_drivers.iter().map(|driver| format!("CSI driver {driver}")))
+        .chain(allocatable.iter().map(|resource| format!("allocatable {resource}")))
+        .collect()
+}
+
+fn daemon_sets_of(matcher: &Match, until: Until) -> String {
+    let parts = [
+        ("named", matcher.name.clone()),
+        ("in", matcher.namespaces.as_ref().map(|all| all.join(" or "))),
+        ("labelled", Some(matcher.selector.to_string()).filter(|it| !it.is_empty())),
+        ("annotated", matcher.annotation.clone()),
+        ("with the pod annotation", matcher.template_annotation.clone()),
+        ("of priority class", matcher.priority_class.clone()),
+    ];
+    let given = parts.into_iter().filter_map(|(label, value)| Some(format!(" {label} {}", value?)));
+    format!("DaemonSets{}, until {until}", given.collect::<String>())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_good_policy_is_summed_up_with_its_warnings() {
+        let policy = "
+            mode: Audit
+            gates:
+              - name: storage
+                taint: example.com/storage=pending:NoExecute
+                nodeSelector: {matchLabels: {pool: data}}
+                timeouts: {scheduling: never, readiness: 90s}
+                waitFor:
+                  daemonSets: [{namespace: kube-system, name: csi}]
+                  csiDrivers: [ebs.csi.aws.com]";
+        let expected = "\
+p.yaml: valid; mode Audit, 1 gate
+gate storage
+  taint      example.com/storage=pending:NoExecute
+  nodes      pool=data
+  waits for  DaemonSets named csi in kube-system, until Ready
+  waits for  CSI driver ebs.csi.aws.com
+  timeouts   scheduling never, readiness 1m30s; then Release
+warning: gate \"storage\": NoExecute evicts every running pod that does not tolerate it; use NoSchedule";
+        assert_eq!(Report::new(policy::parse_file(policy)).text("p.yaml"), expected);
+    }
+
+    #[test]
+    fn a_bad_policy_gives_its_faults_as_lines_and_as_data() {
+        let report = Report::new(policy::parse_file("\nmode: audit"));
+        let message = "\"audit\" has the wrong letter case; write \"Audit\"";
+        assert_eq!(report.text("p.yaml"), format!("p.yaml:2:7: mode: {message}"));
+        let fault = json!({"line": 2, "column": 7, "field": "mode", "message": message});
+        let expected = json!({"valid": false, "gates": [], "warnings": [], "faults": [fault]});
+        assert_eq!(json!(report), expected);
+    }
 }

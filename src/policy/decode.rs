@@ -16,8 +16,8 @@ pub fn decode(bytes: &[u8]) -> Result<String, DecodeError> {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
         // Without a mark, YAML tells UTF-16 by the zero half of its first character.
-        [1.., 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0, 1.., ..] => utf16(bytes, u16::from_be_bytes),
+        [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes),
+        [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes),
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => utf8(rest),
     }?;
     if text.contains('\0') { Err(DecodeError::NotText) } else { Ok(text) }

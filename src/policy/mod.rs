@@ -8,6 +8,7 @@ mod gate;
 mod machines;
 mod matcher;
 mod parse;
+mod schema;
 mod warnings;
 
 pub use decode::decode;
@@ -17,6 +18,7 @@ pub use gate::{
 pub use machines::{FieldPath, Machines, Role, Step, Style, Target};
 pub use matcher::Match;
 pub use parse::{Fault, Faults, parse, parse_file};
+pub use schema::schema;
 use strum::{Display, EnumString, VariantNames};
 pub use warnings::warnings;
 

@@ -19,7 +19,11 @@ mod tree;
 pub use fault::{Fault, Faults};
 use fault::{Log, Position};
 use field::Field;
+pub use gates::{CONDITION_STATUSES, MAX_GATE_NAME, MAX_GATES};
 pub use manifest::parse_file;
+pub use matches::SELECTOR_OPERATORS;
+pub use taints::MAX_NODE_TAINTS;
+pub use tolerations::TOLERATION_OPERATORS;
 
 use super::{Match, Policy};
 
