@@ -8,7 +8,7 @@ use jiff::SignedDuration;
 use serde::Serialize;
 
 use super::input;
-use crate::policy::{self, Fault, Faults, Gate, Match, Policy, Until, WaitFor};
+use crate::policy::{self, Fault, Gate, Match, Until, WaitFor};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,7 +36,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         writeln!(io::stdout(), "{:#}", policy::schema())?;
         return Ok(ExitCode::SUCCESS);
     };
-    let report = Report::new(policy::parse_file(&input::read(file)?));
+    let report = Report::of(&input::read(file)?);
     let text = match args.output {
         Format::Text => report.text(&input::name(file)),
         Format::Json => serde_json::to_string_pretty(&report)?,
@@ -57,13 +57,16 @@ struct Report {
 }
 
 impl Report {
-    fn new(parsed: Result<Policy, Faults>) -> Self {
-        match parsed {
+    fn of(text: &str) -> Self {
+        // A failed command at the other end of a pipe leaves just this.
+        let empty =
+            text.trim().is_empty().then(|| "the input is empty: this is the default".into());
+        match policy::parse_file(text) {
             Ok(policy) => Self {
                 valid: true,
                 mode: Some(policy.mode.to_string()),
                 gates: policy.gates.iter().map(GateSummary::new).collect(),
-                warnings: policy::warnings(&policy),
+                warnings: empty.into_iter().chain(policy::warnings(&policy)).collect(),
                 faults: Vec::new(),
             },
             Err(faults) => Self { faults: faults.iter().cloned().collect(), ..Self::default() },
@@ -192,12 +195,19 @@ gate storage
   waits for  CSI driver ebs.csi.aws.com
   timeouts   scheduling never, readiness 1m30s; then Release
 warning: gate \"storage\": NoExecute evicts every running pod that does not tolerate it; use NoSchedule";
-        assert_eq!(Report::new(policy::parse_file(policy)).text("p.yaml"), expected);
+        assert_eq!(Report::of(policy).text("p.yaml"), expected);
+    }
+
+    #[test]
+    fn an_empty_input_is_valid_but_warned_of() {
+        let report = Report::of("\n");
+        assert!(report.valid);
+        assert_eq!(report.warnings, ["the input is empty: this is the default"]);
     }
 
     #[test]
     fn a_bad_policy_gives_its_faults_as_lines_and_as_data() {
-        let report = Report::new(policy::parse_file("\nmode: audit"));
+        let report = Report::of("\nmode: audit");
         let message = "\"audit\" has the wrong letter case; write \"Audit\"";
         assert_eq!(report.text("p.yaml"), format!("p.yaml:2:7: mode: {message}"));
         let fault = json!({"line": 2, "column": 7, "field": "mode", "message": message});

@@ -11,6 +11,7 @@ use serde_saphyr::granit_parser::ScalarStyle;
 use strum::VariantNames;
 
 use super::fault::{Fault, Log, Position, quoted};
+use super::malformed::{false_space, is_false_space};
 use super::shapes::{self, Shape};
 use super::tree::{Node, Value};
 
@@ -30,10 +31,6 @@ impl<'a> Field<'a> {
 
     pub fn path(&self) -> &str {
         &self.path
-    }
-
-    pub fn is_past_fault_limit(&self) -> bool {
-        self.log.is_full()
     }
 
     pub fn fault(&self, message: impl Into<String>) {
@@ -120,7 +117,7 @@ impl<'a> Field<'a> {
     pub fn pairs(&self) -> Option<Vec<Pair<'a>>> {
         if !self.is_map() && !self.node.is_null() {
             return self
-                .refuse("is not a mapping; write name: value, with a space after the colon");
+                .refuse("is not a mapping; write field: value, with a space after the colon");
         }
         let (mut seen, mut pairs) = (HashSet::new(), Vec::new());
         for entry in self.node.entries().iter().take_while(|_| !self.log.is_full()) {
@@ -213,6 +210,9 @@ pub fn not_among(text: &str, choices: &[&str]) -> String {
 }
 
 fn unknown_field(name: &str, shape: &Shape) -> String {
+    if let Some(blank) = name.chars().find(|&it| is_false_space(it)) {
+        return false_space(blank);
+    }
     let homes = shapes::homes_of(name);
     let fields = shape.fields.join(", ");
     match nearest(name, shape.fields) {

@@ -3,7 +3,7 @@
 use serde_saphyr::granit_parser::ScalarStyle;
 
 use super::fault::{Fault, Faults, Position, quoted};
-use super::field::nearest;
+use super::field::{nearest, not_among};
 use super::tree::{self, Node, Value};
 use crate::model::names::POLICY_KEY;
 use crate::policy::Policy;
@@ -14,6 +14,10 @@ const OUR_NAME: &str = "taintwarden";
 /// Reads a file that is a policy, or a manifest with a ConfigMap that holds one. Faults point
 /// into the file.
 pub fn parse_file(text: &str) -> Result<Policy, Faults> {
+    // Only a manifest may be larger than a policy, so anything else is refused unread.
+    if text.len() > super::MAX_BYTES && !text.contains("ConfigMap") {
+        return super::parse(text);
+    }
     let documents = tree::documents(text)?;
     if !documents.iter().any(is_object) {
         return super::parse(text);
@@ -48,13 +52,14 @@ fn held_policy(documents: &[Node]) -> Result<&Node, Fault> {
         Some(list) => list.items(),
         None => std::slice::from_ref(document),
     });
-    let config_maps: Vec<_> = objects.filter(|it| kind(it) == Some("ConfigMap")).collect();
+    let (config_maps, others): (Vec<_>, Vec<_>) =
+        objects.partition(|object| kind(object) == Some("ConfigMap"));
     let mut held: Vec<_> = config_maps.iter().flat_map(|it| policies_of(it)).collect();
     if held.iter().any(|&(is_ours, _)| is_ours) {
         held.retain(|&(is_ours, _)| is_ours);
     }
     match held.as_slice() {
-        [] => Err(no_policy(&config_maps)),
+        [] => Err(wrong_kind(&others).unwrap_or_else(|| no_policy(&config_maps))),
         [(_, only)] => Ok(only),
         [_, (_, second), ..] => {
             Err(Fault::at(second.at, format!("a second {POLICY_KEY}; keep one in this file")))
@@ -72,6 +77,13 @@ fn policies_of(config_map: &Node) -> impl Iterator<Item = (bool, &Node)> {
 
 fn data(config_map: &Node) -> impl Iterator<Item = &tree::Entry> {
     config_map.get("data").into_iter().flat_map(Node::entries)
+}
+
+fn wrong_kind(objects: &[&Node]) -> Option<Fault> {
+    let kind = objects.iter().find(|it| policies_of(it).next().is_some())?.get("kind")?;
+    let text = kind.text()?;
+    let message = format!("{} {}", quoted(text), not_among(text, &["ConfigMap"]));
+    Some(Fault { at: kind.at, field: "kind".into(), message })
 }
 
 fn no_policy(config_maps: &[&Node]) -> Fault {

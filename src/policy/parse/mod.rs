@@ -7,12 +7,15 @@ mod fault;
 mod field;
 mod gates;
 mod machines;
+mod malformed;
 mod manifest;
 mod matches;
 mod order;
 mod scalars;
 mod shapes;
 mod taints;
+#[cfg(test)]
+mod tests;
 mod tolerations;
 mod tree;
 

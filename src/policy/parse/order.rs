@@ -1,10 +1,15 @@
 //! How gates stand to each other: no two alike, and each behind those that it comes `after`.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::fault::quoted;
 use super::field::{Field, nearest};
+use crate::model::clip;
 use crate::policy::Gate;
+
+/// A suggestion compares a name with every gate's, which is too slow to do for thousands.
+const MAX_SUGGESTIONS: usize = 10;
 
 /// A gate as it was written, with the places that a fault may point to.
 pub struct Declared<'a> {
@@ -25,7 +30,9 @@ pub fn arrange(mut waiting: Vec<Declared>) -> Vec<Gate> {
     while !waiting.is_empty() {
         let is_due = |it: &Declared| it.after.iter().all(|(name, _)| placed.contains_key(*name));
         let next = waiting.iter().position(is_due).unwrap_or_else(|| report_cycle(&waiting));
-        let Declared { mut gate, after, .. } = waiting.remove(next);
+        let Declared { mut gate, mut after, .. } = waiting.remove(next);
+        // The longest chain first: it has most of the others in it.
+        after.sort_by_cached_key(|(name, _)| Reverse(placed.get(*name).map(BTreeSet::len)));
         for (name, _) in after {
             if gate.after.insert(name.to_owned()) {
                 gate.after.extend(placed.get(name).into_iter().flatten().cloned());
@@ -66,14 +73,16 @@ fn check_taints(all: &[Declared]) {
 fn drop_unknown_names(all: &mut [Declared]) {
     let names: Vec<_> = all.iter().map(|it| it.gate.name.clone()).collect();
     let names: Vec<_> = names.iter().map(String::as_str).collect();
+    let mut suggestions = 0..MAX_SUGGESTIONS;
     for declared in all {
         let mut seen = BTreeSet::new();
         declared.after.retain(|(name, field)| {
             if !names.contains(name) {
-                let near = (!field.is_past_fault_limit()).then(|| nearest(name, &names)).flatten();
+                let near = suggestions.next().and_then(|_| nearest(name, &names));
                 let fix =
                     near.map_or("add it, or remove this".into(), |it| format!("write {it:?}"));
-                return field.refuse::<()>(format!("is no gate of this policy; {fix}")).is_some();
+                field.fault(format!("{} is no gate of this policy; {fix}", quoted(name)));
+                return false;
             }
             seen.insert(*name)
         });
@@ -99,7 +108,7 @@ fn report_cycle(waiting: &[Declared]) -> usize {
     let cycle: Vec<_> = trail.into_iter().skip_while(|&(index, ..)| index != here).collect();
     if let (Some((_, _, field)), Some((_, start, _))) = (cycle.first(), cycle.last()) {
         let names: Vec<_> = cycle.iter().map(|&(_, name, _)| name).collect();
-        let cycle = crate::model::clip(&names.join(" after "), 200);
+        let cycle = clip(&names.join(" after "), 200);
         field.fault(format!("makes a cycle, {start} after {cycle}; remove one of these"));
     }
     here

@@ -3,14 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use serde_saphyr::granit_parser::{
-    ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError, StrInput, Tag,
-};
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 
 use super::fault::{Fault, Position, quoted};
-use crate::model::{Printable, clip};
+use super::malformed::{MAX_DEPTH, explain, too_deep};
 
-const MAX_DEPTH: usize = 64;
 /// How much text aliases may stand for, in all.
 const ALIAS_BUDGET: usize = 1 << 20;
 /// What a value costs of that budget, on top of its text.
@@ -92,7 +89,7 @@ struct Builder<'a> {
 impl<'a> Builder<'a> {
     fn event(&mut self) -> Result<(Event<'a>, Position), Fault> {
         match self.events.next() {
-            Some(Ok((event, span))) => Ok((event, position(&span.start))),
+            Some(Ok((event, span))) => Ok((event, span.start.into())),
             Some(Err(error)) => Err(explain(&error, self.text)),
             None => Ok((Event::StreamEnd, Position::START)),
         }
@@ -195,42 +192,4 @@ fn entries_to_merge(value: &Node) -> Result<Vec<Entry>, Fault> {
         Some(odd) => Err(Fault::at(odd.at, "\"<<\" merges only mappings; write <<: *anchor")),
         None => Ok(sources.iter().flat_map(Node::entries).cloned().collect()),
     }
-}
-
-fn position(marker: &Marker) -> Position {
-    Position { line: marker.line(), column: marker.col() + 1 }
-}
-
-fn too_deep(at: Position) -> Fault {
-    let message =
-        format!("nested more than {MAX_DEPTH} levels deep; check brackets and indentation");
-    Fault::at(at, message)
-}
-
-/// The parser's complaint, with the likely cause and its fix.
-fn explain(error: &ScanError, text: &str) -> Fault {
-    let at = position(error.marker());
-    let line = text.lines().nth(at.line.saturating_sub(1)).unwrap_or_default();
-    let mut indentation = line.chars().take_while(|it| it.is_whitespace()).zip(1..);
-    if let Some((blank, column)) = indentation.find(|&(blank, _)| blank != ' ') {
-        let name = if blank == '\t' { "a tab".into() } else { quoted(&blank.to_string()) };
-        let message = format!("{name} is used for indentation; indent with plain spaces");
-        return Fault::at(Position { column, ..at }, message);
-    }
-    let fix = match error.kind() {
-        ErrorKind::RecursionLimitExceeded => return too_deep(at),
-        ErrorKind::UnknownAnchor | ErrorKind::MissingAnchorOrAliasName => {
-            "define the &anchor above its *alias, or quote a text that starts with * or &"
-        }
-        ErrorKind::UnclosedQuotedScalar => "close the quote",
-        ErrorKind::UnclosedFlowCollection { .. }
-        | ErrorKind::MismatchedFlowCollectionEnd { .. }
-        | ErrorKind::ExpectedFlowMappingSeparator
-        | ErrorKind::ExpectedFlowSequenceSeparator => {
-            "check brackets and commas, and quote a text that has any of [ ] { } , in it"
-        }
-        _ if line.contains('\t') => "replace the tab with spaces",
-        _ => "check the indentation, and that a space follows each \":\" and \"-\"",
-    };
-    Fault::at(at, format!("not valid YAML: {}; {fix}", Printable(clip(&error.info(), 200))))
 }
