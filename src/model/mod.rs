@@ -20,7 +20,7 @@ mod workload;
 
 pub use duration::{Brief, later, whole_second};
 pub use labels::Labels;
-pub use node::{Condition, CsiNode, Node};
+pub use node::{CsiNode, Node};
 pub use object::{Annotations, ObjectId, ResourceVersion};
 pub use pod::{Owner, PlacedPod, Pod};
 pub use record::{Record, Records, Release, ReleaseReason};
@@ -29,4 +29,4 @@ pub use since::{Sighting, Since};
 pub use taint::{Effect, KeyPattern, MachineTaint, Propagation, Taint, TaintId};
 pub use text::{Printable, clip};
 pub use toleration::{Toleration, TolerationOperator};
-pub use workload::{Template, Workload, WorkloadKind};
+pub use workload::{Workload, WorkloadKind};

@@ -70,10 +70,6 @@ impl Node {
         Records::read(self.annotation(names::RELEASED))
     }
 
-    pub fn has_taint(&self, taint: &Taint) -> bool {
-        self.taints.iter().any(|own| own.is_same(taint))
-    }
-
     pub fn is_virtual(&self) -> bool {
         names::VIRTUAL_NODE_LABELS.iter().any(|&(key, value)| self.labels.get(key) == Some(value))
     }

@@ -72,6 +72,12 @@ pub struct Record {
     pub seen_ready: bool,
 }
 
+impl Record {
+    pub fn is_of_earlier_boot(&self, node: &super::Node) -> bool {
+        !self.boot_id.is_empty() && !node.boot_id.is_empty() && self.boot_id != node.boot_id
+    }
+}
+
 /// All entries. Those that this version cannot read are carried along unchanged.
 #[derive(Clone, Debug, Default)]
 pub struct Records(BTreeMap<String, Value>);

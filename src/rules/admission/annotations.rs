@@ -1,0 +1,89 @@
+//! Warnings for annotations that do not do what their author thinks.
+
+use std::collections::BTreeSet;
+
+use strum::VariantNames;
+
+use crate::model::{Workload, WorkloadKind, clip, names};
+use crate::policy::{Policy, Profile};
+use crate::rules::tolerations;
+
+const OURS: [&str; 4] =
+    [names::REQUIRED, names::TOLERATE, names::BACKFILL, names::ADDED_TOLERATIONS];
+
+/// Values that read as "no", though only `false` is.
+const MISLEADING: [&str; 4] = ["false", "no", "off", "0"];
+
+pub(super) fn without_effect(policy: &Policy, workload: &Workload) -> Vec<String> {
+    let waits = policy.gates.iter().flat_map(|gate| &gate.wait_for.daemon_sets);
+    let matches = (waits.map(|wait| &wait.matcher))
+        .chain(&policy.critical_daemon_sets)
+        .chain(policy.tolerations.iter().map(|rule| &rule.matcher));
+    let read: BTreeSet<_> = matches.filter_map(|matcher| matcher.annotation.as_deref()).collect();
+    let known: BTreeSet<_> = read.iter().copied().chain(OURS).collect();
+    let keys: BTreeSet<_> =
+        workload.annotations.keys().chain(workload.template.annotations.keys()).collect();
+
+    let mut warnings = Vec::new();
+    for key in keys {
+        let fault = match key.as_str() {
+            names::BACKFILL | names::ADDED_TOLERATIONS => None,
+            key if !known.contains(key) => misspelt(key, &known),
+            _ if !policy.trusts(&workload.namespace) => Some(format!(
+                "has no effect: the namespace {} is not among the policy's trustedNamespaces",
+                workload.namespace
+            )),
+            names::TOLERATE => tolerate_fault(policy, workload),
+            key => marker_fault(policy, workload, key, read.contains(key)),
+        };
+        warnings.extend(fault.map(|fault| format!("annotation {:?} {fault}", clip(key, 80))));
+    }
+    let mislaid = [names::REQUIRED, names::TOLERATE]
+        .into_iter()
+        .filter(|key| workload.labels.has(key) && workload.annotation_values(key).next().is_none());
+    warnings
+        .extend(mislaid.map(|key| format!("label {key:?} has no effect: make it an annotation")));
+    warnings
+}
+
+fn misspelt(key: &str, known: &BTreeSet<&str>) -> Option<String> {
+    // No key is longer, and the distance is costly to compute.
+    let lower = clip(key, 320).to_lowercase();
+    let distances = known.iter().map(|it| (strsim::osa_distance(&lower, &it.to_lowercase()), it));
+    let (distance, nearest) = distances.min()?;
+    (distance <= 2 || lower.starts_with("taintwarden"))
+        .then(|| format!("has no effect; did you mean {nearest:?}?"))
+}
+
+fn tolerate_fault(policy: &Policy, workload: &Workload) -> Option<String> {
+    if tolerations::chosen_profile(policy, workload).is_some() {
+        return None;
+    }
+    let value = workload.annotation_values(names::TOLERATE).next()?;
+    Some(match value.parse::<Profile>() {
+        Err(_) => format!(
+            "has no effect: {:?} is not one of {}",
+            clip(value, 40),
+            Profile::VARIANTS.join(", ")
+        ),
+        Ok(Profile::SystemDaemon) => {
+            "has no effect: a Deployment's pod must leave a dead node; use Gates".into()
+        }
+        Ok(_) => "has no effect: no rule under the policy's tolerations names Deployments".into(),
+    })
+}
+
+/// For an annotation that marks a workload for a match.
+fn marker_fault(policy: &Policy, workload: &Workload, key: &str, is_read: bool) -> Option<String> {
+    let value = workload.annotation_values(key).find(|value| *value != "false")?;
+    let is_awaited = policy.gates.iter().any(|gate| policy.awaits(gate, workload).is_some());
+    if key == names::REQUIRED && workload.kind != WorkloadKind::DaemonSet {
+        Some("has no effect: gates wait for DaemonSets only".into())
+    } else if key == names::REQUIRED && !is_awaited {
+        Some("has no effect: no gate of the policy selects this DaemonSet".into())
+    } else if is_read && MISLEADING.iter().any(|no| value.eq_ignore_ascii_case(no)) {
+        Some(format!("counts as set with the value {value:?}; only \"false\" turns it off"))
+    } else {
+        None
+    }
+}

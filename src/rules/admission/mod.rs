@@ -1,0 +1,162 @@
+//! What admission does to an object. Whatever has no rule here is allowed unchanged.
+
+mod annotations;
+mod node;
+mod policy_config_map;
+mod workload;
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use json_patch::PatchOperation;
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::webhook_rules::Rule;
+use super::{Settings, machine_taints};
+use crate::policy::Mode;
+
+/// The parts of an AdmissionReview's request that we read. The objects stay unparsed until a rule
+/// asks for them.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Request<'a> {
+    pub uid: String,
+    pub kind: GroupKind,
+    pub operation: Operation,
+    #[serde(default)]
+    pub sub_resource: Option<String>,
+    #[serde(default)]
+    pub namespace: Option<String>,
+    #[serde(default)]
+    pub name: Option<String>,
+    #[serde(default)]
+    pub dry_run: Option<bool>,
+    #[serde(borrow, default)]
+    pub object: Option<&'a RawValue>,
+    #[serde(borrow, default)]
+    pub old_object: Option<&'a RawValue>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct GroupKind {
+    #[serde(default)]
+    pub group: String,
+    pub kind: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "UPPERCASE")]
+#[strum(serialize_all = "UPPERCASE")]
+pub enum Operation {
+    Create,
+    Update,
+    Delete,
+    Connect,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Outcome {
+    pub patch: Vec<PatchOperation>,
+    /// Why the object is refused. It is allowed where there is no reason.
+    pub denials: Vec<String>,
+    pub warnings: Vec<String>,
+    /// What the patch does, in words.
+    pub actions: Vec<String>,
+    /// Audit mode held something back, and a warning says what.
+    pub audited: bool,
+}
+
+impl Outcome {
+    fn audit(&mut self, action: &str) {
+        self.warnings.push(format!("Audit mode: would {action}"));
+        self.audited = true;
+    }
+
+    fn unreadable(kind: &str, error: &serde_json::Error) -> Self {
+        let warning = format!("left this {kind} as it is, since it cannot be read: {error}");
+        Self { warnings: vec![warning], ..Self::default() }
+    }
+}
+
+/// Where we are installed, for admitting our own policy.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Installation<'a> {
+    /// The namespace and name of the policy's ConfigMap.
+    pub policy_config_map: Option<(&'a str, &'a str)>,
+    /// The registered webhook rules, where they are known.
+    pub rules: Option<&'a BTreeSet<Rule>>,
+}
+
+impl<'a> Request<'a> {
+    /// The object, if it is being created or updated itself.
+    fn written(&self) -> Option<&'a RawValue> {
+        let is_write = matches!(self.operation, Operation::Create | Operation::Update);
+        self.object.filter(|_| is_write && self.sub_resource.iter().all(String::is_empty))
+    }
+
+    fn stored(&self) -> Option<Value> {
+        let stored = self.old_object.filter(|_| self.operation == Operation::Update)?;
+        serde_json::from_str(stored.get()).ok()
+    }
+
+    fn group_kind(&self) -> (&str, &str) {
+        (&self.kind.group, &self.kind.kind)
+    }
+}
+
+/// `settings` is `None` while there has never been a good policy.
+pub fn mutate(settings: Option<&Settings>, request: &Request<'_>, now: Timestamp) -> Outcome {
+    let Some(object) = request.written() else { return Outcome::default() };
+    let outcome = match (request.group_kind(), settings) {
+        (("", "Node"), Some(settings)) if request.operation == Operation::Create => {
+            node::admit(settings, object, now)
+        }
+        (("apps", "DaemonSet" | "Deployment"), _) => workload::admit(settings, request, object),
+        _ => Ok(Outcome::default()),
+    };
+    outcome.unwrap_or_else(|error| Outcome::unreadable(&request.kind.kind, &error))
+}
+
+pub fn validate(
+    settings: Option<&Settings>,
+    installation: Installation<'_>,
+    request: &Request<'_>,
+) -> Outcome {
+    let Some(object) = request.written() else { return Outcome::default() };
+    let address = request.namespace.as_deref().zip(request.name.as_deref());
+    let is_policy = address.is_some() && address == installation.policy_config_map;
+    match (request.group_kind(), settings) {
+        (("", "ConfigMap"), _) if is_policy => {
+            policy_config_map::admit(installation.rules, request, object)
+        }
+        (_, Some(settings)) => validate_machine(settings, request, object),
+        (_, None) => Outcome::default(),
+    }
+}
+
+fn validate_machine(settings: &Settings, request: &Request<'_>, object: &RawValue) -> Outcome {
+    let policy = &settings.policy;
+    let targets: Vec<_> = machine_taints::targets(policy)
+        .filter(|target| (&*target.group, &*target.kind) == request.group_kind())
+        .collect();
+    if targets.is_empty() {
+        return Outcome::default();
+    }
+    let (new, known) = match serde_json::from_str(object.get()) {
+        Ok(object) => machine_taints::review(policy, &targets, &object, request.stored().as_ref()),
+        Err(error) => (vec![format!("the object cannot be read: {error}")], Vec::new()),
+    };
+    let mut outcome = Outcome { warnings: known, ..Outcome::default() };
+    if settings.mode() == Mode::Audit {
+        for fault in new {
+            outcome.audit(&format!("deny {fault}"));
+        }
+    } else {
+        outcome.denials = new;
+    }
+    outcome
+}

@@ -1,0 +1,187 @@
+//! Tolerations for a DaemonSet or a Deployment, added so that a re-apply never restarts it.
+//!
+//! What we add is recorded in an annotation. A write that leaves the pod template as it is stored,
+//! recorded tolerations aside, gets the stored list back whatever the policy says by now.
+
+use json_patch::{PatchOperation, RemoveOperation};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::{Outcome, Request, annotations};
+use crate::model::{Toleration, Workload, names};
+use crate::policy::Mode;
+use crate::rules::change::{add, pointer};
+use crate::rules::{Settings, tolerations};
+
+const LIST: [&str; 4] = ["spec", "template", "spec", "tolerations"];
+const RECORD: [&str; 3] = ["metadata", "annotations", names::ADDED_TOLERATIONS];
+const RECORD_VERSION: u32 = 1;
+
+/// The value of `taintwarden.io/added-tolerations`.
+#[derive(Serialize, Deserialize)]
+struct Record {
+    version: u32,
+    tolerations: Vec<Toleration>,
+}
+
+/// One version of the object.
+struct Version {
+    json: Value,
+    facts: Workload,
+    recorded: Vec<Toleration>,
+}
+
+/// A toleration with the JSON that it came as, so that a field we do not know is not lost.
+type Entry = (Toleration, Value);
+
+pub(super) fn admit(
+    settings: Option<&Settings>,
+    request: &Request<'_>,
+    object: &RawValue,
+) -> serde_json::Result<Outcome> {
+    let new = Version::read(serde_json::from_str(object.get())?, request)?;
+    let stored = request.stored().map(|json| Version::read(json, request)).transpose()?;
+    let stored = stored.as_ref();
+    // The new object's own record counts too: on reinvocation it tells what the first call added.
+    let mut ours = stored.map(|stored| stored.recorded.clone()).unwrap_or_default();
+    ours.extend(new.recorded.iter().filter(|it| !ours.contains(it)).cloned().collect::<Vec<_>>());
+    let unchanged = stored.filter(|stored| stored.template_but(&ours) == new.template_but(&ours));
+    let mut list = unchanged.unwrap_or(&new).entries();
+    let may_restart = unchanged.is_none_or(|stored| new.asks_anew(stored) || stored.lost_some());
+
+    let mut outcome = Outcome::default();
+    let wanted = settings.map(|it| tolerations::wanted(&it.policy, &new.facts)).unwrap_or_default();
+    let mode = settings.map_or(Mode::Release, Settings::mode);
+    if mode == Mode::Enforce && stored.is_some_and(|it| new.changes(it, names::TOLERATE)) {
+        list.retain(|(toleration, _)| !ours.contains(toleration) || wanted.contains(toleration));
+    }
+    let added = match mode {
+        _ if !may_restart => Vec::new(),
+        Mode::Enforce => uncovered(wanted.clone(), &list),
+        // Nothing new is added, and nothing that was added is lost.
+        Mode::Audit | Mode::Release => {
+            uncovered(stored.map(|stored| stored.recorded.clone()).unwrap_or_default(), &list)
+        }
+    };
+    list.extend(added.iter().map(|toleration| (toleration.clone(), json!(toleration))));
+    if !added.is_empty() {
+        outcome.actions.push(format!("add tolerations for {}", describe(&added)));
+    }
+    let due = uncovered(wanted, &list);
+    match mode {
+        _ if due.is_empty() => {}
+        Mode::Audit => outcome.audit(&format!("add tolerations for {}", describe(&due))),
+        Mode::Enforce => outcome.warnings.push(format!(
+            "tolerations are due, but adding them would restart the pods; run `taintwarden \
+             backfill`, or set the annotation {} to a new value",
+            names::BACKFILL
+        )),
+        Mode::Release => {}
+    }
+    if let Some(settings) = settings {
+        outcome.warnings.extend(annotations::without_effect(&settings.policy, &new.facts));
+    }
+
+    let record = match unchanged {
+        Some(stored) if !may_restart => stored.record_text().map(str::to_owned),
+        _ => {
+            ours.extend(added);
+            record_of(&list, &ours)
+        }
+    };
+    outcome.patch = list_patch(&new.entries(), &list);
+    outcome.patch.extend(record_patch(&new, record));
+    Ok(outcome)
+}
+
+impl Version {
+    fn read(json: Value, request: &Request<'_>) -> serde_json::Result<Self> {
+        let mut facts = Workload::deserialize(&json)?;
+        facts.kind = request.kind.kind.parse().unwrap_or(facts.kind);
+        if let Some(namespace) = request.namespace.as_ref().filter(|_| facts.namespace.is_empty()) {
+            facts.namespace.clone_from(namespace);
+        }
+        let record = facts.annotations.get(names::ADDED_TOLERATIONS);
+        let record = record.and_then(|text| serde_json::from_str::<Record>(text).ok());
+        let recorded = record.filter(|record| record.version == RECORD_VERSION);
+        Ok(Self { json, facts, recorded: recorded.map(|it| it.tolerations).unwrap_or_default() })
+    }
+
+    fn record_text(&self) -> Option<&str> {
+        self.facts.annotations.get(names::ADDED_TOLERATIONS).map(String::as_str)
+    }
+
+    fn entries(&self) -> Vec<Entry> {
+        let json = self.json.pointer(pointer(&LIST).as_str()).and_then(Value::as_array);
+        let json = json.into_iter().flatten().cloned();
+        self.facts.template.tolerations.iter().cloned().zip(json).collect()
+    }
+
+    /// The pod template and its tolerations, without those that we added.
+    fn template_but(&self, ours: &[Toleration]) -> (Value, Vec<Entry>) {
+        let mut template = self.json.pointer("/spec/template").cloned().unwrap_or_default();
+        if let Some(Value::Object(spec)) = template.get_mut("spec") {
+            spec.remove("tolerations");
+        }
+        let mut entries = self.entries();
+        entries.retain(|(toleration, _)| !ours.contains(toleration));
+        (template, entries)
+    }
+
+    fn changes(&self, stored: &Self, annotation: &str) -> bool {
+        !self.facts.annotation_values(annotation).eq(stored.facts.annotation_values(annotation))
+    }
+
+    /// Whether the owner asks for tolerations with this write.
+    fn asks_anew(&self, stored: &Self) -> bool {
+        let sets = |key| self.facts.annotations.contains_key(key) && self.changes(stored, key);
+        sets(names::REQUIRED) || sets(names::BACKFILL) || self.changes(stored, names::TOLERATE)
+    }
+
+    /// Whether a write stripped recorded tolerations while we were down.
+    fn lost_some(&self) -> bool {
+        self.recorded.iter().any(|it| !self.facts.template.tolerations.contains(it))
+    }
+}
+
+fn uncovered(wanted: Vec<Toleration>, list: &[Entry]) -> Vec<Toleration> {
+    let present: Vec<_> = list.iter().map(|(toleration, _)| toleration.clone()).collect();
+    tolerations::uncovered(wanted, &present)
+}
+
+fn describe(tolerations: &[Toleration]) -> String {
+    tolerations.iter().map(Toleration::to_string).collect::<Vec<_>>().join(", ")
+}
+
+fn record_of(list: &[Entry], ours: &[Toleration]) -> Option<String> {
+    let present = list.iter().map(|(toleration, _)| toleration);
+    let tolerations: Vec<_> = present.filter(|it| ours.contains(it)).cloned().collect();
+    (!tolerations.is_empty())
+        .then(|| json!(Record { version: RECORD_VERSION, tolerations }).to_string())
+}
+
+fn list_patch(current: &[Entry], list: &[Entry]) -> Vec<PatchOperation> {
+    let end = [LIST.as_slice(), &["-"]].concat();
+    match list.strip_prefix(current) {
+        Some(appended) if appended.is_empty() || !current.is_empty() => {
+            appended.iter().map(|(_, json)| add(&end, json.clone())).collect()
+        }
+        _ => vec![add(&LIST, list.iter().map(|(_, json)| json.clone()).collect())],
+    }
+}
+
+fn record_patch(object: &Version, record: Option<String>) -> Option<PatchOperation> {
+    if record.as_deref() == object.record_text() {
+        return None;
+    }
+    let Some(record) = record else {
+        return Some(PatchOperation::Remove(RemoveOperation { path: pointer(&RECORD) }));
+    };
+    let annotations = json!({names::ADDED_TOLERATIONS: record});
+    Some(match object.json.get("metadata").map(|metadata| metadata.get("annotations")) {
+        Some(Some(Value::Object(_))) => add(&RECORD, record.into()),
+        Some(_) => add(&["metadata", "annotations"], annotations),
+        None => add(&["metadata"], json!({"annotations": annotations})),
+    })
+}

@@ -1,0 +1,16 @@
+//! Every decision, as a pure function: policy, facts and the time go in, a verdict comes out.
+//!
+//! Nothing here is async, calls an API or reads a clock. The webhook, the controller and the
+//! commands all ask these same functions, so they cannot disagree.
+
+pub mod admission;
+pub mod change;
+pub mod gate;
+pub mod machine_taints;
+pub mod placement;
+mod settings;
+pub mod state;
+pub mod tolerations;
+pub mod webhook_rules;
+
+pub use settings::Settings;

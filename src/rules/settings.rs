@@ -1,0 +1,71 @@
+//! What is in force: the policy, read together with the controller's state.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::state::{KeyState, State, Status};
+use crate::model::{KeyPattern, Node, Taint, later, names};
+use crate::policy::{Gate, Mode, Policy};
+
+/// A replica that has not yet heard of a retirement may go on injecting for this long.
+const RETIREMENT_GRACE: SignedDuration = SignedDuration::from_mins(1);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub policy: Arc<Policy>,
+    /// `None` where no state is kept. Every gate then counts as active, and none is ever retired.
+    pub state: Option<Arc<State>>,
+}
+
+impl Settings {
+    /// The policy's mode, unless `cleanup` has set the stop flag.
+    pub fn mode(&self) -> Mode {
+        match &self.state {
+            Some(state) if state.stopped => Mode::Release,
+            _ => self.policy.mode,
+        }
+    }
+
+    /// Whether the gate's taint may be put on nodes.
+    pub fn is_active(&self, gate: &Gate) -> bool {
+        self.mode() == Mode::Enforce && (self.state.is_none() || self.active_since(gate).is_some())
+    }
+
+    /// Since when the state has had the gate as active, in its present scope.
+    pub fn active_since(&self, gate: &Gate) -> Option<Timestamp> {
+        gate.taints().iter().try_fold(Timestamp::MIN, |latest, taint| {
+            let key = self.key_state(taint).filter(|key| key.status == Status::Active)?;
+            Some(latest.max(if key.describes(gate) { key.since } else { Timestamp::MAX }))
+        })
+    }
+
+    /// Whether a taint is expected to go by itself, and so says nothing of what belongs on a node.
+    pub fn is_transient(&self, taint: &Taint) -> bool {
+        let key = taint.key.as_str();
+        names::CONDITION_TAINTS.contains(&key)
+            || names::REGISTRATION_TAINTS.contains(&key)
+            || names::STARTUP_TAINTS.iter().any(|pattern| KeyPattern(pattern).matches(key))
+            || self.policy.transient_taints.iter().any(|pattern| pattern.matches(key))
+            || self.policy.gate_of(taint).is_some()
+            || self.key_state(taint).is_some()
+    }
+
+    /// The gate that left this taint behind, if it is ours to remove for that reason. A key that
+    /// turns up well after its retirement has been taken over by someone else.
+    pub fn retired_owner(&self, taint: &Taint, node: &Node, now: Timestamp) -> Option<&str> {
+        if self.mode() == Mode::Enforce && self.policy.gate_of(taint).is_some() {
+            return None;
+        }
+        let key = self.key_state(taint)?;
+        // The leader may not have recorded the retirement yet.
+        let retired = if key.status == Status::Retired { key.since } else { now };
+        let limit = later(retired, RETIREMENT_GRACE);
+        let believable = taint.time_added.filter(|added| *added <= later(now, RETIREMENT_GRACE));
+        (believable.unwrap_or(node.created) <= limit).then_some(&key.gate)
+    }
+
+    fn key_state(&self, taint: &Taint) -> Option<&KeyState> {
+        self.state.as_ref()?.keys.iter().find_map(|(id, key)| taint.has_id(id).then_some(key))
+    }
+}

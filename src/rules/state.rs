@@ -1,0 +1,150 @@
+//! The controller's state: its format, and how it follows the policy.
+//!
+//! It is the data of one ConfigMap, and does not grow with the cluster.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::tolerations;
+use crate::model::{TaintId, Workload, later, names, whole_second};
+use crate::policy::{Gate, Mode, Policy};
+
+const STATE_KEY: &str = "state.json";
+/// The stop flag has a key of its own, so that `cleanup` can set it in a state that it cannot read.
+pub const STOP_KEY: &str = "stop";
+const VERSION: u32 = 1;
+
+/// How long a retired key is remembered at the least.
+const RETIRED_MEMORY: SignedDuration = SignedDuration::from_hours(24);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct State {
+    /// The text of the last good policy.
+    #[serde(skip)]
+    pub policy: Option<String>,
+    /// `cleanup` has begun.
+    #[serde(skip)]
+    pub stopped: bool,
+    pub keys: BTreeMap<TaintId, KeyState>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyState {
+    pub gate: String,
+    pub status: Status,
+    pub since: Timestamp,
+    /// The selector of the nodes that get the taint, if any do. Only a node that joined since it
+    /// last changed can have joined ungated.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub injects: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Status {
+    /// A DaemonSet that a gate waits for does not tolerate the key yet.
+    Pending,
+    Active,
+    /// No enforced gate names the key any more.
+    Retired,
+}
+
+impl KeyState {
+    /// Whether the entry has caught up with the gate's name and scope.
+    pub fn describes(&self, gate: &Gate) -> bool {
+        self.gate == gate.name && self.injects == injects(gate)
+    }
+}
+
+fn injects(gate: &Gate) -> Option<String> {
+    gate.inject.then(|| gate.node_selector.to_string())
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unreadable {
+    #[error("{STATE_KEY} has format version {0}, and this release reads version {VERSION}")]
+    Version(Value),
+    #[error("{STATE_KEY} is damaged: {0}")]
+    Damaged(#[from] serde_json::Error),
+}
+
+impl State {
+    /// Reads a ConfigMap's data. The policy and the stop flag survive damage to the rest.
+    pub fn read(data: &BTreeMap<String, String>) -> (Self, Option<Unreadable>) {
+        let (state, fault) = match data.get(STATE_KEY).map(|text| Self::from_json(text)) {
+            Some(Ok(state)) => (state, None),
+            Some(Err(fault)) => (Self::default(), Some(fault)),
+            None => (Self::default(), None),
+        };
+        let policy = data.get(names::POLICY_KEY).cloned();
+        let stopped = data.get(STOP_KEY).is_some_and(|flag| flag == "true");
+        (Self { policy, stopped, ..state }, fault)
+    }
+
+    fn from_json(text: &str) -> Result<Self, Unreadable> {
+        let json: Value = serde_json::from_str(text)?;
+        match json.get("version") {
+            Some(version) if *version == VERSION => Ok(Self::deserialize(json)?),
+            other => Err(Unreadable::Version(other.cloned().unwrap_or_default())),
+        }
+    }
+
+    /// The data of the ConfigMap.
+    pub fn write(&self) -> BTreeMap<String, String> {
+        let mut json = json!(self);
+        if let Some(fields) = json.as_object_mut() {
+            fields.insert("version".into(), VERSION.into());
+        }
+        let entries = [
+            (STATE_KEY, Some(format!("{json:#}\n"))),
+            (names::POLICY_KEY, self.policy.clone()),
+            (STOP_KEY, self.stopped.then(|| "true".into())),
+        ];
+        entries.into_iter().filter_map(|(key, text)| Some((key.into(), text?))).collect()
+    }
+
+    /// Brings each key's status up to date. `is_on_a_node` keeps a retired key from being forgotten.
+    ///
+    /// An active key never turns pending again: anyone who can create a DaemonSet could otherwise
+    /// switch a gate off.
+    pub fn follow(
+        &self,
+        policy: &Policy,
+        daemon_sets: &[Workload],
+        is_on_a_node: impl Fn(&TaintId) -> bool,
+        now: Timestamp,
+    ) -> Self {
+        let since = whole_second(now);
+        let mut keys = BTreeMap::new();
+        for gate in policy.gates.iter().filter(|_| policy.mode == Mode::Enforce) {
+            let is_tolerated = tolerations::locked_out(policy, gate, daemon_sets).next().is_none();
+            for id in gate.taints().iter().map(crate::model::Taint::id) {
+                let before = self.keys.get(&id);
+                let was_active = before.is_some_and(|before| before.status == Status::Active);
+                let status =
+                    if was_active || is_tolerated { Status::Active } else { Status::Pending };
+                let unchanged = before.filter(|it| it.status == status && it.describes(gate));
+                let since = unchanged.map_or(since, |unchanged| unchanged.since);
+                let gate_name = gate.name.clone();
+                keys.insert(
+                    id,
+                    KeyState { gate: gate_name, status, since, injects: injects(gate) },
+                );
+            }
+        }
+        for (id, before) in &self.keys {
+            let since = if before.status == Status::Retired { before.since } else { since };
+            if now < later(since, RETIRED_MEMORY) || is_on_a_node(id) {
+                let gate = before.gate.clone();
+                let retired = KeyState { gate, status: Status::Retired, since, injects: None };
+                keys.entry(id.clone()).or_insert(retired);
+            }
+        }
+        Self { keys, ..self.clone() }
+    }
+}
