@@ -1,0 +1,21 @@
+//! The way to the API server: watches into a slim index, the policy and the state, and leadership.
+
+mod client;
+mod feeds;
+mod index;
+mod leadership;
+pub mod nodes;
+mod registration;
+pub mod settings;
+pub mod state;
+pub mod watch;
+
+pub use client::{CallError, Cluster, call};
+pub use feeds::feed;
+pub use index::{Index, Observation, Touched};
+pub use leadership::Leadership;
+pub use registration::Registration;
+pub use settings::Loaded;
+
+/// The name of our ServiceAccount, Deployment, Service, Lease and webhook configurations.
+pub const NAME: &str = "taintwarden";

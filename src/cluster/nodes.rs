@@ -1,0 +1,107 @@
+//! The two writes to a Node, and what it means when one fails.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use json_patch::Patch as JsonPatch;
+use kube::Client;
+use kube::api::{Patch, PatchParams};
+use kube::core::Request;
+use serde_json::{Value, json};
+
+use super::{CallError, NAME, call};
+use crate::model::{Node, names, whole_second};
+use crate::rules::gate::TimedOutCondition;
+
+#[derive(Debug, thiserror::Error)]
+pub enum WriteError {
+    /// The Node is no longer as the decision found it, or is gone.
+    #[error("the Node changed meanwhile")]
+    Raced,
+    /// RBAC, validation or an admission policy said no, and will again.
+    #[error("{0}")]
+    Denied(String),
+    #[error("the API server is overloaded")]
+    Throttled(Duration),
+    #[error(transparent)]
+    Failed(CallError),
+}
+
+impl WriteError {
+    /// The `reason` label of `taint_removal_errors_total`.
+    pub fn label(&self) -> &'static str {
+        match self {
+            Self::Raced => "conflict",
+            Self::Denied(_) => "denied",
+            Self::Throttled(_) => "throttled",
+            Self::Failed(_) => "error",
+        }
+    }
+}
+
+impl From<CallError> for WriteError {
+    fn from(error: CallError) -> Self {
+        let CallError::Status(status) = &error else { return Self::Failed(error) };
+        let details = status.details.as_ref();
+        // A failed `test` is a 422 too, but names no cause.
+        let has_cause = details.is_some_and(|details| !details.causes.is_empty());
+        match status.code {
+            _ if status.message.contains("denied the request") => Self::Denied(error.to_string()),
+            422 if has_cause => Self::Denied(error.to_string()),
+            400 | 403 | 413 => Self::Denied(error.to_string()),
+            404 | 409 | 410 | 422 => Self::Raced,
+            429 => {
+                let seconds = details.map_or(1, |details| details.retry_after_seconds.clamp(1, 30));
+                Self::Throttled(Duration::from_secs(seconds.into()))
+            }
+            _ => Self::Failed(error),
+        }
+    }
+}
+
+/// Sends a patch from [`crate::rules::change::patch`], and gives the Node as it then is.
+pub async fn patch(client: &Client, name: &str, patch: JsonPatch) -> Result<Node, WriteError> {
+    send(client, name, None, &Patch::Json(patch)).await
+}
+
+pub async fn set_condition(
+    client: &Client,
+    name: &str,
+    uid: &str,
+    condition: &TimedOutCondition,
+    now: Timestamp,
+) -> Result<Node, WriteError> {
+    let (status, reason, message) = match &condition.message {
+        Some(message) => ("True", "GateTimedOut", message.as_str()),
+        None => ("False", "HoldEnded", "no gate is shut beyond its deadline"),
+    };
+    let now = whole_second(now);
+    let mut fields = json!({
+        "type": names::TIMED_OUT_CONDITION,
+        "status": status,
+        "reason": reason,
+        "message": message,
+        "lastHeartbeatTime": now,
+    });
+    if let Some(fields) = fields.as_object_mut().filter(|_| condition.is_transition) {
+        fields.insert("lastTransitionTime".into(), json!(now));
+    }
+    // A UID cannot change, so naming it keeps the write off a later Node of the same name.
+    let patch = json!({"metadata": {"uid": uid}, "status": {"conditions": [fields]}});
+    send(client, name, Some("status"), &Patch::Strategic(patch)).await
+}
+
+async fn send(
+    client: &Client,
+    name: &str,
+    subresource: Option<&str>,
+    patch: &Patch<Value>,
+) -> Result<Node, WriteError> {
+    let nodes = Request::new("/api/v1/nodes");
+    let params = PatchParams { field_manager: Some(NAME.into()), ..PatchParams::default() };
+    let request = match subresource {
+        Some(subresource) => nodes.patch_subresource(subresource, name, &params, patch),
+        None => nodes.patch(name, &params, patch),
+    };
+    Ok(call(async { client.request(request.map_err(kube::Error::BuildRequest)?).await }).await?)
+}

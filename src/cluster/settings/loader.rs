@@ -1,0 +1,103 @@
+//! Which policy and which state are in force, given all that has been read. It does no I/O.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::ObjectReference;
+
+use super::{Loaded, Reading};
+use crate::cluster::state::Stored;
+use crate::policy::{self, Policy};
+use crate::rules::Settings;
+use crate::rules::state::{State, Unreadable};
+
+#[derive(Clone)]
+struct Good {
+    text: Arc<str>,
+    policy: Arc<Policy>,
+}
+
+impl Good {
+    fn parse(text: &str) -> Result<Self, policy::Faults> {
+        Ok(Self { text: text.into(), policy: Arc::new(policy::parse(text)?) })
+    }
+}
+
+#[derive(Default)]
+pub struct Loader {
+    keeps_state: bool,
+    /// The policy's text or why there is none, as last read. `Ok(None)` is no ConfigMap at all.
+    written: Option<Result<Option<String>, String>>,
+    object: Option<Arc<ObjectReference>>,
+    fault: Option<Arc<str>>,
+    /// The last good policy that this process has read from the source.
+    good: Option<Good>,
+    /// The last good policy that the state holds.
+    saved: Option<Good>,
+    state: Option<Arc<State>>,
+    stored: Option<Arc<Stored>>,
+}
+
+impl Loader {
+    pub fn new(keeps_state: bool) -> Self {
+        Self { keeps_state, ..Self::default() }
+    }
+
+    /// Whether the policy differs from the last reading.
+    pub fn read_policy(&mut self, Reading { text, object }: Reading) -> bool {
+        self.object = object.map(Arc::new);
+        if self.written.as_ref() == Some(&text) {
+            return false;
+        }
+        self.fault = match &text {
+            Ok(Some(text)) => match Good::parse(text) {
+                Ok(good) => {
+                    self.good = Some(good);
+                    None
+                }
+                Err(faults) => Some(faults.to_string().into()),
+            },
+            Ok(None) => None,
+            Err(fault) => Some(fault.as_str().into()),
+        };
+        self.written = Some(text);
+        true
+    }
+
+    /// What we know outlasts a deleted or damaged ConfigMap, and the leader writes it back.
+    pub fn read_state(&mut self, stored: Option<Stored>) -> Option<Unreadable> {
+        let known = self.state.take().unwrap_or_default();
+        let (state, fault) = match stored.as_ref().map(|stored| State::read(&stored.data)) {
+            Some((read, Some(fault))) => {
+                let State { policy, stopped, .. } = read;
+                (Arc::new(State { policy, stopped, ..State::clone(&known) }), Some(fault))
+            }
+            Some((read, None)) => (Arc::new(read), None),
+            None => (known, None),
+        };
+        if let Some(text) = state.policy.as_deref() {
+            self.saved = Good::parse(text).ok().or(self.saved.take());
+        }
+        (self.state, self.stored) = (Some(state), stored.map(Arc::new));
+        fault
+    }
+
+    pub fn loaded(&self) -> Loaded {
+        if self.written.is_none() || (self.keeps_state && self.state.is_none()) {
+            return Loaded::default();
+        }
+        // The default stands in for a policy that was never written, not for a bad one.
+        let default = || Good { text: "".into(), policy: Arc::default() };
+        let good = self.good.clone().or_else(|| self.saved.clone());
+        let good = good.or_else(|| self.fault.is_none().then(default));
+        let settings =
+            |good: &Good| Settings { policy: good.policy.clone(), state: self.state.clone() };
+        Loaded {
+            is_read: true,
+            settings: good.as_ref().map(settings),
+            policy_text: good.map(|good| good.text),
+            fault: self.fault.clone(),
+            policy_object: self.object.clone(),
+            stored: self.stored.clone(),
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! What is in force, kept up to date from the policy's source and the state's ConfigMap.
+
+mod loader;
+mod source;
+
+use std::sync::Arc;
+
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::{ConfigMap, ObjectReference};
+use tokio::sync::watch;
+
+pub use self::loader::Loader;
+pub use self::source::{PolicySource, Reading};
+use super::Cluster;
+use super::state::{self, Stored};
+use super::watch::{Source, object};
+use crate::rules::Settings;
+use crate::telemetry::Metrics;
+
+#[derive(Clone, Debug, Default)]
+pub struct Loaded {
+    /// Both sources have been read once.
+    pub is_read: bool,
+    /// `None` while there has never been a good policy. Nothing is then injected or removed.
+    pub settings: Option<Settings>,
+    /// The text of the policy in force.
+    pub policy_text: Option<Arc<str>>,
+    /// Why the policy as it is written now is not in force.
+    pub fault: Option<Arc<str>>,
+    /// The policy's ConfigMap, for events.
+    pub policy_object: Option<Arc<ObjectReference>>,
+    /// The state's ConfigMap, while it exists.
+    pub stored: Option<Arc<Stored>>,
+}
+
+enum Input {
+    Policy(Reading),
+    State(Option<Stored>),
+}
+
+/// Publishes each change, for ever. `state_in` is the cluster that keeps a state, if one does.
+pub async fn follow(
+    policy: PolicySource,
+    state_in: Option<Cluster>,
+    to: watch::Sender<Loaded>,
+    metrics: Arc<Metrics>,
+) {
+    let mut loader = Loader::new(state_in.is_some());
+    let states = stream::iter(state_in).flat_map(|Cluster { client, namespace }| {
+        let source = Source::one::<ConfigMap>(Some(&namespace), state::CONFIG_MAP);
+        object::<ConfigMap>(client, source).map(|it| Input::State(it.map(Stored::from)))
+    });
+    let mut inputs = std::pin::pin!(stream::select(policy.readings().map(Input::Policy), states));
+    while let Some(input) = inputs.next().await {
+        let is_new_policy = match input {
+            Input::Policy(reading) => loader.read_policy(reading),
+            Input::State(stored) => {
+                if let Some(fault) = loader.read_state(stored) {
+                    tracing::warn!(error = fault.to_string(), "the state will be written anew");
+                }
+                false
+            }
+        };
+        to.send_replace(loader.loaded());
+        // Only now, so that whoever sees the metric rise finds the policy in force.
+        if is_new_policy {
+            report(to.borrow().fault.as_deref(), &metrics);
+        }
+    }
+    // A policy that cannot change is in force for as long as the process runs.
+    to.closed().await;
+}
+
+fn report(fault: Option<&str>, metrics: &Metrics) {
+    if let Some(faults) = fault {
+        tracing::error!(faults, "the policy is invalid; the last good one, if any, stays in force");
+    } else {
+        tracing::info!("read the policy");
+    }
+    metrics.policy_valid.set(fault.is_none().into());
+    metrics.policy_loads.with([if fault.is_none() { "valid" } else { "invalid" }]).inc();
+}

@@ -1,0 +1,148 @@
+//! Every metric. The names are a public contract, and no label is ever a node's or a pod's name.
+
+use prometheus_client::encoding::EncodeMetric;
+use prometheus_client::metrics::TypedMetric;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::{Metric, Registry};
+
+/// A family of series with `N` labels.
+pub struct Labelled<M, const N: usize> {
+    names: [&'static str; N],
+    family: Family<Vec<(&'static str, String)>, M>,
+}
+
+impl<M: Clone, const N: usize> Labelled<M, N> {
+    /// The series with these label values, in the order of the labels' names.
+    pub fn with(&self, values: [&str; N]) -> M {
+        self.family.get_or_create_owned(&self.labels(values))
+    }
+
+    pub fn remove(&self, values: [&str; N]) {
+        self.family.remove(&self.labels(values));
+    }
+
+    fn labels(&self, values: [&str; N]) -> Vec<(&'static str, String)> {
+        self.names.into_iter().zip(values.map(str::to_owned)).collect()
+    }
+}
+
+pub struct Metrics {
+    registry: Registry,
+    pub admission_requests: Labelled<Counter, 3>,
+    pub admission_duration: Labelled<Histogram, 2>,
+    pub removals: Labelled<Counter, 2>,
+    pub removal_latency: Labelled<Histogram, 1>,
+    pub hold_duration: Labelled<Histogram, 1>,
+    pub timeouts: Labelled<Counter, 3>,
+    pub removal_errors: Labelled<Counter, 2>,
+    pub audited_releases: Labelled<Counter, 2>,
+    pub rearms: Labelled<Counter, 1>,
+    pub gate_active: Labelled<Gauge, 1>,
+    pub nodes_held: Labelled<Gauge, 1>,
+    pub oldest_hold: Labelled<Gauge, 1>,
+    pub ungated_nodes: Labelled<Counter, 1>,
+    pub nodes_blocked: Labelled<Gauge, 2>,
+    pub last_blocker: Labelled<Counter, 2>,
+    pub policy_loads: Labelled<Counter, 1>,
+    pub policy_valid: Gauge,
+    pub leader: Gauge,
+    pub certificate_expiry: Gauge,
+}
+
+impl Metrics {
+    #[rustfmt::skip]
+    pub fn new() -> Self {
+        let mut all = Catalogue(Registry::with_prefix("taintwarden"));
+        let build = all.family("build_info", ["version"], gauge, "The running version");
+        build.with([env!("CARGO_PKG_VERSION")]).set(1);
+        Self {
+            admission_requests: all.family("admission_requests", ["kind", "operation", "result"], counter,
+                "Admission reviews answered"),
+            admission_duration: all.family("admission_duration_seconds", ["kind", "operation"], quick,
+                "Time to decide an admission review"),
+            removals: all.family("taint_removals", ["gate", "reason"], counter,
+                "Holds that ended with the removal of the gate's taint"),
+            removal_latency: all.family("taint_removal_latency_seconds", ["gate"], quick,
+                "Time from a node being ready to its taint being removed"),
+            hold_duration: all.family("hold_duration_seconds", ["gate"], slow,
+                "How long nodes were held"),
+            timeouts: all.family("taint_timeouts", ["gate", "reason", "action"], counter,
+                "Holds that reached a deadline"),
+            removal_errors: all.family("taint_removal_errors", ["gate", "reason"], counter,
+                "Attempts to remove a taint that failed"),
+            audited_releases: all.family("audited_releases", ["gate", "reason"], counter,
+                "Taints that would have been removed but for Audit mode"),
+            rearms: all.family("gate_rearms", ["gate"], counter,
+                "Open gates that were shut again"),
+            gate_active: all.family("gate_active", ["gate"], gauge,
+                "1 while the gate is enforced, 0 while it is pending or the mode is not Enforce"),
+            nodes_held: all.family("nodes_held", ["gate"], gauge,
+                "Nodes that the gate holds"),
+            oldest_hold: all.family("oldest_hold_seconds", ["gate"], gauge,
+                "Age of the gate's oldest hold"),
+            ungated_nodes: all.family("ungated_nodes", ["gate"], counter,
+                "Nodes that joined without the gate's taint"),
+            nodes_blocked: all.family("nodes_blocked", ["gate", "blocker"], gauge,
+                "Held nodes that wait for this blocker"),
+            last_blocker: all.family("last_blocker", ["gate", "blocker"], counter,
+                "Holds in which this blocker was the last"),
+            policy_loads: all.family("policy_loads", ["result"], counter,
+                "Versions of the policy that were read"),
+            policy_valid: all.gauge("policy_valid",
+                "0 while the policy is invalid, and the last good one stands in"),
+            leader: all.gauge("leader",
+                "1 on the replica that writes"),
+            certificate_expiry: all.gauge("certificate_expiry_timestamp_seconds",
+                "When the serving certificate expires"),
+            registry: all.0,
+        }
+    }
+
+    /// All metrics, in the format that Prometheus scrapes.
+    pub fn encode(&self) -> Result<String, std::fmt::Error> {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &self.registry)?;
+        Ok(text)
+    }
+}
+
+struct Catalogue(Registry);
+
+impl Catalogue {
+    fn family<M: Metric + EncodeMetric + TypedMetric, const N: usize>(
+        &mut self,
+        name: &str,
+        names: [&'static str; N],
+        series: fn() -> M,
+        help: &str,
+    ) -> Labelled<M, N> {
+        let family = Family::new_with_constructor(series);
+        self.0.register(name, help, family.clone());
+        Labelled { names, family }
+    }
+
+    fn gauge(&mut self, name: &str, help: &str) -> Gauge {
+        let gauge = gauge();
+        self.0.register(name, help, gauge.clone());
+        gauge
+    }
+}
+
+fn counter() -> Counter {
+    Counter::default()
+}
+
+fn gauge() -> Gauge {
+    Gauge::default()
+}
+
+fn quick() -> Histogram {
+    Histogram::new([0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0])
+}
+
+fn slow() -> Histogram {
+    Histogram::new([1.0, 2.5, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0, 600.0, 900.0, 3600.0])
+}

@@ -1,0 +1,9 @@
+//! What an operator sees of a running server: logs, metrics and health.
+
+mod health;
+pub mod logs;
+mod metrics;
+pub mod routes;
+
+pub use health::Health;
+pub use metrics::Metrics;
