@@ -5,7 +5,13 @@
 //! round them. `docs/architecture.md` has the map.
 
 mod cli;
+mod cluster;
+mod controller;
 mod model;
 mod policy;
+mod rules;
+mod telemetry;
+mod tls;
+mod webhook;
 
 pub use cli::main;

@@ -1,11 +1,17 @@
 //! The command line: one file a command.
 
+mod certs;
 mod check;
+mod connection;
 mod input;
+mod serve;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+
+use crate::model::Printable;
 
 /// Keeps workloads off a new Kubernetes node until the daemons it needs are ready
 #[derive(Parser)]
@@ -17,8 +23,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the admission webhook and the controller
+    Serve(Box<serve::Args>),
     /// Validate a policy, or a ConfigMap that holds one
     Check(check::Args),
+    /// Write ca.crt, tls.crt and tls.key for development, valid for localhost
+    Certs(certs::Args),
 }
 
 /// Runs the program with this process's arguments.
@@ -28,10 +38,28 @@ enum Command {
 #[must_use]
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Serve(args) => block_on(serve::run(*args)),
         Command::Check(args) => check::run(&args),
+        Command::Certs(args) => certs::run(&args),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        // Whoever closed the pipe has read all they wanted.
+        if error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe)
+        {
+            return ExitCode::SUCCESS;
+        }
+        // With standard error closed too, the exit code is all that is left to say.
+        let _ = writeln!(io::stderr(), "error: {}", Printable(format_args!("{error:#}")));
         ExitCode::FAILURE
     })
+}
+
+fn block_on(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
+    // A thread for each of a large node's cores would cost memory and gain nothing.
+    let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let outcome = runtime.block_on(command);
+    runtime.shutdown_background();
+    outcome
 }

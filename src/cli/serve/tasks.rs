@@ -1,0 +1,39 @@
+//! The server's long-running tasks. If one ends, the process does.
+
+use std::collections::HashMap;
+
+use anyhow::anyhow;
+use tokio::task::{Id, JoinSet};
+
+#[derive(Default)]
+pub struct Tasks {
+    running: JoinSet<anyhow::Result<()>>,
+    names: HashMap<Id, &'static str>,
+}
+
+impl Tasks {
+    pub fn spawn(&mut self, name: &'static str, task: impl Future<Output = ()> + Send + 'static) {
+        self.try_spawn(name, async {
+            task.await;
+            Ok(())
+        });
+    }
+
+    pub fn try_spawn(
+        &mut self,
+        name: &'static str,
+        task: impl Future<Output = anyhow::Result<()>> + Send + 'static,
+    ) {
+        self.names.insert(self.running.spawn(task).id(), name);
+    }
+
+    /// Waits for a task to end. Half a server would taint nodes that nobody releases.
+    pub async fn first_death(&mut self) -> anyhow::Error {
+        let (id, cause) = match self.running.join_next_with_id().await {
+            Some(Ok((id, result))) => (id, result.err().unwrap_or_else(|| anyhow!("it returned"))),
+            Some(Err(panic)) => (panic.id(), panic.into()),
+            None => return anyhow!("nothing is running"),
+        };
+        cause.context(format!("the {} stopped", self.names.get(&id).unwrap_or(&"task")))
+    }
+}

@@ -1,0 +1,100 @@
+//! Kubernetes events. They are queued and posted aside, so none ever delays a release.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::api::{ObjectMeta, PostParams};
+use kube::{Api, Client};
+use tokio::sync::mpsc;
+
+use crate::cluster::{NAME, call};
+use crate::model::{Printable, clip};
+
+/// Room for the largest cluster's nodes to be released at once.
+const BACKLOG: usize = 6000;
+const MAX_MESSAGE_BYTES: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
+pub enum Reason {
+    GateWaiting,
+    TaintRemoved,
+    GateTimedOut,
+    GateDeadlocked,
+    GateRearmed,
+    RemovalDenied,
+    JoinedUngated,
+    PolicyInvalid,
+    GatePending,
+}
+
+impl Reason {
+    fn is_warning(self) -> bool {
+        !matches!(self, Self::GateWaiting | Self::TaintRemoved)
+    }
+}
+
+pub struct Queued {
+    about: ObjectReference,
+    reason: Reason,
+    message: String,
+    time: Timestamp,
+}
+
+#[derive(Clone)]
+pub struct Events(mpsc::Sender<Queued>);
+
+impl Events {
+    /// Events go nowhere once the receiver is dropped.
+    pub fn new() -> (Self, mpsc::Receiver<Queued>) {
+        let (sender, receiver) = mpsc::channel(BACKLOG);
+        (Self(sender), receiver)
+    }
+
+    pub fn on_node(&self, name: &str, uid: &str, reason: Reason, message: &str) {
+        let node = ObjectReference {
+            api_version: Some("v1".into()),
+            kind: Some("Node".into()),
+            name: Some(name.into()),
+            uid: Some(uid.into()),
+            ..ObjectReference::default()
+        };
+        self.on(node, reason, message);
+    }
+
+    pub fn on(&self, about: ObjectReference, reason: Reason, message: &str) {
+        let message = clip(&Printable(message).to_string(), MAX_MESSAGE_BYTES);
+        if self.0.try_send(Queued { about, reason, message, time: Timestamp::now() }).is_err() {
+            tracing::debug!(%reason, "dropped an event");
+        }
+    }
+}
+
+/// Posts events one at a time, so that they take little from the writes that matter.
+pub async fn post_events(client: Client, mut queue: mpsc::Receiver<Queued>) {
+    let mut is_failing = false;
+    while let Some(Queued { about, reason, message, time }) = queue.recv().await {
+        // Events of a Node, which has no namespace, are looked for in `default`.
+        let api = Api::namespaced(client.clone(), about.namespace.as_deref().unwrap_or("default"));
+        let event = Event {
+            metadata: ObjectMeta {
+                generate_name: Some(format!("{NAME}-")),
+                ..ObjectMeta::default()
+            },
+            involved_object: about,
+            reason: Some(reason.to_string()),
+            message: Some(message),
+            type_: Some(if reason.is_warning() { "Warning" } else { "Normal" }.into()),
+            source: Some(EventSource { component: Some(NAME.into()), host: None }),
+            reporting_component: Some(NAME.into()),
+            first_timestamp: Some(Time(time)),
+            last_timestamp: Some(Time(time)),
+            count: Some(1),
+            ..Event::default()
+        };
+        let result = call(api.create(&PostParams::default(), &event)).await;
+        if let Some(error) = result.as_ref().err().filter(|_| !is_failing) {
+            tracing::warn!(error = error.to_string(), "cannot post events");
+        }
+        is_failing = result.is_err();
+    }
+}

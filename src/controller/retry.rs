@@ -1,0 +1,126 @@
+//! When, and in what pieces, a node's failed write is tried again.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::writer::Write;
+use crate::cluster::nodes::WriteError;
+use crate::model::ResourceVersion;
+use crate::rules::change::Change;
+
+const AFTER_FAILURE: Backoff = Backoff(Duration::from_millis(100), Duration::from_secs(10));
+/// A denial lasts until a person lifts it.
+const AFTER_DENIAL: Backoff = Backoff(Duration::from_secs(5), Duration::from_mins(1));
+
+/// A first delay that doubles up to a last.
+struct Backoff(Duration, Duration);
+
+impl Backoff {
+    fn after(&self, failures: u32) -> Instant {
+        Instant::now() + self.0.saturating_mul(2u32.saturating_pow(failures)).min(self.1)
+    }
+}
+
+/// What was denied: the gate, and what was to be done for it.
+type Purpose = (String, &'static str);
+
+#[derive(Default)]
+pub struct Retry {
+    failures: u32,
+    paused: Option<Pause>,
+    denied: HashMap<Purpose, Denial>,
+    /// After a denial changes go one at a time, so that the denied one holds up no other.
+    one_by_one: bool,
+    /// The Node has no room for our record, which must not keep a taint on it.
+    without_record: bool,
+}
+
+struct Pause {
+    until: Instant,
+    /// A lost race is run again as soon as a version other than this one is seen.
+    lost_to_successor_of: Option<ResourceVersion>,
+}
+
+struct Denial {
+    count: u32,
+    until: Instant,
+}
+
+impl Retry {
+    /// The write to make now, or else when to ask again, if there is anything to write.
+    pub fn admit(
+        &mut self,
+        due: Vec<Write>,
+        version: ResourceVersion,
+        throttled_until: Instant,
+    ) -> Result<Write, Option<Instant>> {
+        if due.is_empty() {
+            *self = Self::default();
+            return Err(None);
+        }
+        let pause = self.paused.as_ref();
+        let pause = pause.filter(|it| it.lost_to_successor_of.is_none_or(|lost| lost == version));
+        let earliest = pause.map_or(throttled_until, |pause| pause.until.max(throttled_until));
+        let pieces = due.into_iter().flat_map(|write| self.pieces(write));
+        let timed = pieces.map(|write| {
+            let denial = self.denied.get(&purpose(&write));
+            (denial.map_or(earliest, |denial| denial.until.max(earliest)), write)
+        });
+        match timed.min_by_key(|(time, _)| *time) {
+            Some((time, write)) if time <= Instant::now() => Ok(write),
+            next => Err(next.map(|(time, _)| time)),
+        }
+    }
+
+    fn pieces(&self, write: Write) -> Vec<Write> {
+        let Write::Changes(changes) = &write else { return vec![write] };
+        if !self.one_by_one {
+            return vec![write];
+        }
+        let piece = |change: &Change| {
+            let keeps_record = !self.without_record || change.remove.is_empty();
+            let record = change.record.clone().filter(|_| keeps_record);
+            Write::Changes(vec![Change { record, ..change.clone() }])
+        };
+        changes.iter().map(piece).collect()
+    }
+
+    pub fn succeeded(&mut self, write: &Write) {
+        (self.failures, self.paused) = (0, None);
+        self.denied.remove(&purpose(write));
+    }
+
+    /// Whether the failure is news, rather than a repeat or a step in narrowing a denial down.
+    pub fn failed(&mut self, write: &Write, error: &WriteError, version: ResourceVersion) -> bool {
+        let WriteError::Denied(reason) = error else {
+            let lost_to_successor_of = matches!(error, WriteError::Raced).then_some(version);
+            self.paused =
+                Some(Pause { until: AFTER_FAILURE.after(self.failures), lost_to_successor_of });
+            self.failures = self.failures.saturating_add(1);
+            return self.failures == 1;
+        };
+        self.one_by_one = true;
+        if write.changes().len() > 1 {
+            return false;
+        }
+        if reason.contains("annotation") && !self.without_record {
+            self.without_record = true;
+            return false;
+        }
+        let count = self.denied.get(&purpose(write)).map_or(0, |denial| denial.count);
+        let denial = Denial { count: count.saturating_add(1), until: AFTER_DENIAL.after(count) };
+        self.denied.insert(purpose(write), denial);
+        count == 0
+    }
+
+    pub fn is_clear(&self) -> bool {
+        self.paused.is_none() && !self.one_by_one
+    }
+}
+
+fn purpose(write: &Write) -> Purpose {
+    let first = write.changes().first();
+    first.map_or((String::new(), "condition"), |it| (it.gate.clone(), (&it.action).into()))
+}

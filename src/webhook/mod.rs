@@ -1,0 +1,9 @@
+//! The admission webhook: a TLS listener, two routes, and the AdmissionReview envelope.
+//!
+//! A handler calls no API and waits on no cache. It reads what is in force and asks the rules.
+
+pub mod listener;
+mod review;
+mod routes;
+
+pub use routes::{Admitter, router};
