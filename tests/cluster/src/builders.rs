@@ -132,6 +132,26 @@ impl PodBuilder {
     }
 }
 
+/// A namespaced CRD that stores whatever it is given, in the last of its versions.
+pub fn open_definition(group: &str, kind: &str, plural: &str, versions: &[&str]) -> Value {
+    let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let version = |name| {
+        let storage = Some(name) == versions.last();
+        json!({"name": name, "served": true, "storage": storage, "schema": {"openAPIV3Schema": schema}})
+    };
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{group}")},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": versions.iter().map(version).collect::<Value>(),
+        },
+    })
+}
+
 fn minimal_pod_spec() -> Value {
     json!({"containers": [{"name": "main", "image": "example.invalid/idle:1"}]})
 }

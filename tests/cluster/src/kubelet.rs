@@ -114,6 +114,7 @@ impl Kubelet {
         let owner = daemon_sets.get_metadata(daemon_set).await?.uid().unwrap_or_default();
         let is_its_pod = |pod: &Pod| {
             pod.metadata.deletion_timestamp.is_none()
+                && pod.metadata.namespace.as_deref() == Some(namespace)
                 && pod.owner_references().iter().any(|reference| reference.uid == owner)
         };
         eventually_ok(&format!("a pod of {namespace}/{daemon_set} on {}", self.name), || async {

@@ -35,7 +35,7 @@ mod wait;
 mod warden;
 
 pub use apply::{api_status, parse_yaml};
-pub use builders::{DaemonSetBuilder, NodeBuilder, PodBuilder};
+pub use builders::{DaemonSetBuilder, NodeBuilder, PodBuilder, open_definition};
 pub use cluster::{Cluster, CommandOutput};
 pub use control_plane::ClusterOptions;
 pub use kubelet::Kubelet;

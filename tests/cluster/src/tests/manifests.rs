@@ -1,7 +1,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::definition;
+use crate::open_definition;
 use crate::{Cluster, Port, eventually, install_manifests};
 
 const CORE: &str = "cluster.x-k8s.io";
@@ -77,7 +77,7 @@ async fn with_the_server_down_only_writes_that_set_or_change_machine_taints_are_
     let cluster = Cluster::start_api_server_only().await?;
     let mut cases = Vec::new();
     for (group, kind, plural, paths) in KINDS {
-        cluster.apply(definition(group, kind, plural)).await?;
+        cluster.apply(open_definition(group, kind, plural, &["v1"])).await?;
         for (index, path) in paths.iter().enumerate() {
             let case = move |name: &str, holder| {
                 object(group, kind, &format!("{name}-{index}"), path, holder)

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::json;
 
-use super::definition;
+use crate::open_definition;
 use crate::{
     Cluster, DaemonSetBuilder, NodeBuilder, PodBuilder, api_status, eventually, install_manifests,
 };
@@ -60,7 +60,7 @@ async fn litter(cluster: &Cluster) -> Result<()> {
     cluster.apply(DaemonSetBuilder::new("default", "agent")).await?;
     let finalizer = json!({"metadata": {"finalizers": ["example.com/never"]}});
     cluster.apply(PodBuilder::new("default", "stuck").merge(&finalizer)).await?;
-    cluster.apply(definition("example.com", "Widget", "widgets")).await?;
+    cluster.apply(open_definition("example.com", "Widget", "widgets", &["v1"])).await?;
     cluster.apply_yaml(OBSTACLES).await?;
     eventually("the policy to refuse Secrets", async || {
         api_status(&add_secret(cluster).await.err()?)?.is_invalid().then_some(())

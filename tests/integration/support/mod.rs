@@ -1,0 +1,76 @@
+//! What the tests share.
+
+pub mod https;
+pub mod machines;
+pub mod standalone;
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use anyhow::{Result, ensure};
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use serde_json::Value;
+use test_cluster::{Cluster, Kubelet, NodeBuilder, Warden, WardenBuilder, eventually_ok};
+
+/// The default gate's key on most nodes.
+pub const STARTUP: &str = "startup-taint.cluster-autoscaler.kubernetes.io/taintwarden-startup";
+/// Its key on Karpenter's nodes.
+pub const KARPENTER_STARTUP: &str = "readiness.k8s.io/taintwarden-startup";
+
+/// The program under test: the one just built, unless the environment names an installed one.
+pub fn binary() -> PathBuf {
+    std::env::var_os("TAINTWARDEN_TEST_BINARY")
+        .map_or_else(|| env!("CARGO_BIN_EXE_taintwarden").into(), PathBuf::from)
+}
+
+pub fn warden() -> WardenBuilder {
+    Warden::builder(binary())
+}
+
+/// An empty cluster with the shipped installation, its default gate active.
+pub async fn installed() -> Result<(Cluster, Warden)> {
+    let cluster = Cluster::lease().await?;
+    let warden = warden().start(&cluster).await?;
+    active(&warden, "startup").await?;
+    Ok((cluster, warden))
+}
+
+/// Waits until this replica enforces the gate.
+pub async fn active(warden: &Warden, gate: &str) -> Result<()> {
+    warden.wait_for_metric("taintwarden_gate_active", &[("gate", gate)], 1.0).await.map(drop)
+}
+
+pub fn taint_keys(node: &Node) -> Vec<&str> {
+    let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+    taints.map(|taint| taint.key.as_str()).collect()
+}
+
+/// Waits until the node no longer has the taint.
+pub async fn released(kubelet: &Kubelet, key: &str) -> Result<Node> {
+    eventually_ok(&format!("{key} to leave {}", kubelet.name()), || async {
+        let node = kubelet.node().await?;
+        ensure!(!taint_keys(&node).contains(&key), "its taints are {:?}", taint_keys(&node));
+        Ok(node)
+    })
+    .await
+}
+
+/// The gate's entry in `taintwarden.io/released`, or null.
+pub fn record(node: &Node, gate: &str) -> Value {
+    let records = node.annotations().get("taintwarden.io/released");
+    records.map_or(Value::Null, |text| serde_json::from_str::<Value>(text).unwrap()[gate].clone())
+}
+
+/// Asserts that the default gate still holds the node once the controller has caught up, which it
+/// shows by releasing a later node on which no DaemonSet belongs.
+pub async fn assert_still_held(cluster: &Cluster, kubelet: &Kubelet) -> Result<()> {
+    static COUNT: AtomicU32 = AtomicU32::new(0);
+    let name = format!("sentinel-{}", COUNT.fetch_add(1, Ordering::Relaxed));
+    let sentinel = cluster.register(NodeBuilder::new(&name).taint("example.com/sentinel")).await?;
+    ensure!(taint_keys(sentinel.first_version()).contains(&STARTUP), "the sentinel was not gated");
+    released(&sentinel, STARTUP).await?;
+    let node = kubelet.node().await?;
+    ensure!(taint_keys(&node).contains(&STARTUP), "released early: {}", record(&node, "startup"));
+    Ok(())
+}
