@@ -83,7 +83,7 @@ async fn hold_and_release(cluster: &Cluster, narrator: &Narrator) -> Result<()> 
         verdict.filter(|it| it.contains("taint")).context("there is none")
     })
     .await?;
-    let verdict = verdict.split(" {").next().unwrap_or_default();
+    let verdict = verdict.split(". ").next().unwrap_or_default();
     narrator.say(format!("Pod web waits: {verdict}"));
 
     for (namespace, name) in DAEMONS {

@@ -8,6 +8,7 @@ use jiff::SignedDuration;
 use serde::Serialize;
 
 use super::input;
+use super::output::Format;
 use crate::policy::{self, Fault, Gate, Match, Until, WaitFor};
 
 #[derive(clap::Args)]
@@ -23,26 +24,13 @@ pub struct Args {
     output: Format,
 }
 
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
-enum Format {
-    #[default]
-    Text,
-    Json,
-    Yaml,
-}
-
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let Some(file) = &args.file else {
         writeln!(io::stdout(), "{:#}", policy::schema())?;
         return Ok(ExitCode::SUCCESS);
     };
     let report = Report::of(&input::read(file)?);
-    let text = match args.output {
-        Format::Text => report.text(&input::name(file)),
-        Format::Json => serde_json::to_string_pretty(&report)?,
-        Format::Yaml => serde_saphyr::to_string(&report)?,
-    };
-    writeln!(io::stdout(), "{}", text.trim_end())?;
+    args.output.print(&report, || report.text(&input::name(file)))?;
     Ok(if report.valid { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

@@ -1,10 +1,19 @@
 //! The command line: one file a command.
 
+mod address;
+mod backfill;
 mod certs;
 mod check;
+mod cleanup;
 mod connection;
+mod doctor;
+mod explain;
 mod input;
+mod output;
+mod release;
 mod serve;
+mod status;
+mod tasks;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -27,6 +36,18 @@ enum Command {
     Serve(Box<serve::Args>),
     /// Validate a policy, or a ConfigMap that holds one
     Check(check::Args),
+    /// Show the gates, and the held nodes with blocker, age and deadline
+    Status(status::Args),
+    /// Show why a node is held, or how it was released
+    Explain(explain::Args),
+    /// Find what would go wrong in this cluster, before or after installing
+    Doctor(doctor::Args),
+    /// Open gates by hand
+    Release(release::Args),
+    /// Give existing DaemonSets the tolerations that are due
+    Backfill(backfill::Args),
+    /// Undo the installation's effects on the cluster
+    Cleanup(cleanup::Args),
     /// Write ca.crt, tls.crt and tls.key for development, valid for localhost
     Certs(certs::Args),
 }
@@ -40,6 +61,12 @@ pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Serve(args) => block_on(serve::run(*args)),
         Command::Check(args) => check::run(&args),
+        Command::Status(args) => block_on(status::run(&args)),
+        Command::Explain(args) => block_on(explain::run(&args)),
+        Command::Doctor(args) => block_on(doctor::run(&args)),
+        Command::Release(args) => block_on(release::run(&args)),
+        Command::Backfill(args) => block_on(backfill::run(&args)),
+        Command::Cleanup(args) => block_on(cleanup::run(&args)),
         Command::Certs(args) => certs::run(&args),
     };
     outcome.unwrap_or_else(|error| {

@@ -12,19 +12,21 @@ use super::{Loaded, Observation};
 use crate::policy::Policy;
 
 /// Every DaemonSet pod has this label, and few other pods do.
-const DAEMON_POD_LABEL: &str = "controller-revision-hash";
+pub(super) const DAEMON_POD_LABEL: &str = "controller-revision-hash";
 
 /// Sends what the API server shows, until nobody listens.
-pub async fn feed(client: Client, loaded: watch::Receiver<Loaded>, to: mpsc::Sender<Observation>) {
+pub async fn feed(
+    client: Client,
+    _machines: Client,
+    loaded: watch::Receiver<Loaded>,
+    to: mpsc::Sender<Observation>,
+) {
     let feeder = Feeder { client, loaded, to };
     let pods = |policy: &Policy| {
         let labels = (!policy.pod_disruptions).then_some(DAEMON_POD_LABEL);
         Some(Source { labels, ..Source::all::<Pod>() })
     };
-    let csi_nodes = |policy: &Policy| {
-        let is_needed = policy.gates.iter().any(|gate| !gate.wait_for.csi_drivers.is_empty());
-        is_needed.then(Source::all::<CSINode>)
-    };
+    let csi_nodes = |policy: &Policy| policy.reads_csi_nodes().then(Source::all::<CSINode>);
     tokio::select! {
         () = feeder.follow(|_| Some(Source::all::<Node>()), Observation::Node) => {}
         () = feeder.follow(|_| Some(Source::all::<DaemonSet>()), Observation::DaemonSet) => {}

@@ -7,6 +7,7 @@ mod leadership;
 pub mod nodes;
 mod registration;
 pub mod settings;
+pub mod snapshot;
 pub mod state;
 pub mod watch;
 
@@ -16,6 +17,8 @@ pub use index::{Index, Observation, Touched};
 pub use leadership::Leadership;
 pub use registration::Registration;
 pub use settings::Loaded;
+
+pub const POLICY_CONFIG_MAP: &str = "taintwarden-policy";
 
 /// The name of our ServiceAccount, Deployment, Service, Lease and webhook configurations.
 pub const NAME: &str = "taintwarden";

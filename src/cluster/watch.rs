@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt, stream};
 use jiff::Timestamp;
-use kube::api::{ApiResource, ObjectMeta};
+use kube::api::{ApiResource, ListParams, ObjectMeta};
 use kube::core::DynamicResourceScope;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Resource};
@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::CallError;
+use super::{CallError, call};
 use crate::model::{ResourceVersion, Sighting};
 
 /// Load balancers drop a connection that is idle for 240 s, without a word.
@@ -47,13 +47,20 @@ pub struct Source {
     pub resource: ApiResource,
     pub namespace: Option<String>,
     pub name: Option<String>,
+    /// For pods: the node that they are bound to.
+    pub node: Option<String>,
     pub labels: Option<&'static str>,
 }
 
 impl Source {
     /// All objects of a built-in kind.
     pub fn all<K: Resource<DynamicType = ()>>() -> Self {
-        Self { resource: ApiResource::erase::<K>(&()), namespace: None, name: None, labels: None }
+        Self::of(ApiResource::erase::<K>(&()))
+    }
+
+    /// All objects of any kind.
+    pub fn of(resource: ApiResource) -> Self {
+        Self { resource, namespace: None, name: None, node: None, labels: None }
     }
 
     /// One object, which RBAC can then grant by name.
@@ -63,6 +70,18 @@ impl Source {
             name: Some(name.into()),
             ..Self::all::<K>()
         }
+    }
+
+    fn api<T>(&self, client: Client) -> Api<Slim<T>> {
+        match &self.namespace {
+            Some(namespace) => Api::namespaced_with(client, namespace, &self.resource),
+            None => Api::all_with(client, &self.resource),
+        }
+    }
+
+    fn fields(&self) -> Option<String> {
+        let name = self.name.as_ref().map(|name| format!("metadata.name={name}"));
+        name.or_else(|| self.node.as_ref().map(|node| format!("spec.nodeName={node}")))
     }
 
     /// The RBAC rule that watching takes.
@@ -81,18 +100,14 @@ impl Source {
 }
 
 pub fn updates<T: Facts>(client: Client, source: Source) -> impl Stream<Item = Update<T>> + Send {
-    let api: Api<Slim<T>> = match &source.namespace {
-        Some(namespace) => Api::namespaced_with(client, namespace, &source.resource),
-        None => Api::all_with(client, &source.resource),
-    };
     let config = watcher::Config {
-        field_selector: source.name.as_ref().map(|name| format!("metadata.name={name}")),
+        field_selector: source.fields(),
         label_selector: source.labels.map(str::to_owned),
         timeout: Some(WATCH_SECONDS),
         page_size: Some(PAGE_SIZE),
         ..watcher::Config::default()
     };
-    let events = watcher::watcher(api, config).boxed();
+    let events = watcher::watcher(source.api(client), config).boxed();
     stream::unfold((events, Failures::new(source)), async |(mut events, mut failures)| {
         loop {
             match events.next().await? {
@@ -107,6 +122,32 @@ pub fn updates<T: Facts>(client: Client, source: Source) -> impl Stream<Item = U
             }
         }
     })
+}
+
+/// One list, a page at a time, as the updates that a watch would begin with.
+pub async fn list<T: Facts>(
+    client: &Client,
+    source: &Source,
+    mut take: impl FnMut(Update<T>),
+) -> Result<(), CallError> {
+    let api = source.api(client.clone());
+    let mut params = ListParams {
+        field_selector: source.fields(),
+        label_selector: source.labels.map(str::to_owned),
+        ..ListParams::default().limit(PAGE_SIZE)
+    };
+    take(Update::Listing);
+    loop {
+        let page = call(api.list(&params)).await?;
+        for object in page.items {
+            take(update(Event::InitApply(object), source));
+        }
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            take(Update::Listed);
+            return Ok(());
+        }
+    }
 }
 
 /// The object of a [`Source::one`] at each change, or `None` while it does not exist.

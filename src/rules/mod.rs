@@ -5,6 +5,10 @@
 
 pub mod admission;
 pub mod change;
+pub mod checkup;
+pub mod diagnosis;
+#[cfg(test)]
+pub mod fixtures;
 pub mod gate;
 pub mod machine_taints;
 pub mod placement;

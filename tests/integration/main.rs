@@ -3,11 +3,21 @@
 #![expect(clippy::float_cmp, reason = "the metrics compared are whole numbers")]
 #![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "a helper may fail its test")]
 
+mod chart;
+mod disruption;
+mod doctor;
+mod faults;
+mod gates;
+mod inspection;
+mod intervention;
 mod listener;
 mod machine_validation;
+mod offline;
 mod placement;
 mod policy_source;
+mod propagation;
 mod release;
+mod runtime;
 mod startup;
 mod support;
 mod tolerations;

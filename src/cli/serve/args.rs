@@ -1,13 +1,10 @@
 //! The flags of `taintwarden serve`.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
-use std::{fmt, io};
 
-use anyhow::Context;
-use tokio::net::TcpListener;
 use tracing::level_filters::LevelFilter;
 
+use crate::cli::address::Address;
 use crate::cli::connection::Connection;
 use crate::telemetry::logs;
 
@@ -23,7 +20,7 @@ pub struct Args {
     pub policy: Option<PathBuf>,
     /// Take the policy from this ConfigMap, and reload it when it changes
     #[arg(long, env = "TAINTWARDEN_POLICY_CONFIGMAP", value_name = "NAME")]
-    #[arg(default_value = "taintwarden-policy")]
+    #[arg(default_value = crate::cluster::POLICY_CONFIG_MAP)]
     pub policy_configmap: String,
     /// Where to serve /mutate and /validate, over TLS
     #[arg(long, env = "TAINTWARDEN_WEBHOOK_ADDRESS", default_value = ":9443")]
@@ -40,6 +37,13 @@ pub struct Args {
     #[arg(long, env = "TAINTWARDEN_COMPONENTS", value_delimiter = ',')]
     #[arg(default_value = "webhook,controller")]
     pub components: Vec<Component>,
+    /// Take turns with other replicas, through the Lease taintwarden. The leader alone writes
+    #[arg(long, env = "TAINTWARDEN_LEADER_ELECT", default_value_t = true, value_name = "BOOL")]
+    #[arg(action = clap::ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
+    pub leader_elect: bool,
+    /// The kubeconfig of the cluster that holds the Machines [default: the same cluster]
+    #[arg(long, env = "TAINTWARDEN_MACHINES_KUBECONFIG", value_name = "FILE")]
+    pub machines_kubeconfig: Option<PathBuf>,
     /// error, warn, info, debug or trace
     #[arg(long, env = "TAINTWARDEN_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
     pub log_level: LevelFilter,
@@ -63,51 +67,5 @@ impl Args {
 
     pub fn needs_cluster(&self) -> bool {
         self.runs(Component::Controller) || self.policy.is_none() || self.tls_dir.is_none()
-    }
-}
-
-/// An address to listen on. Without a host it is every address, IPv4 and IPv6.
-#[derive(Clone)]
-pub struct Address {
-    host: String,
-    port: u16,
-}
-
-impl std::str::FromStr for Address {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (host, port) = text.rsplit_once(':').ok_or("write HOST:PORT or :PORT")?;
-        let port = port.parse().map_err(|_| "the port must be a number up to 65535")?;
-        Ok(Self { host: host.to_owned(), port })
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.host, self.port)
-    }
-}
-
-impl Address {
-    /// `flag` is the one that gave the address.
-    pub async fn listen(&self, flag: &str) -> anyhow::Result<TcpListener> {
-        let listener =
-            self.bind().await.with_context(|| format!("cannot listen on {flag} {self}"))?;
-        tracing::info!(flag, address = %listener.local_addr()?, "listening");
-        Ok(listener)
-    }
-
-    async fn bind(&self) -> io::Result<TcpListener> {
-        if !self.host.is_empty() {
-            return TcpListener::bind(self.to_string()).await;
-        }
-        match TcpListener::bind((Ipv6Addr::UNSPECIFIED, self.port)).await {
-            // The machine has no IPv6.
-            Err(error) if error.kind() != io::ErrorKind::AddrInUse => {
-                TcpListener::bind((Ipv4Addr::UNSPECIFIED, self.port)).await
-            }
-            result => result,
-        }
     }
 }

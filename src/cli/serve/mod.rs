@@ -1,7 +1,6 @@
 //! `taintwarden serve`: wires the webhook and the controller together.
 
 mod args;
-mod tasks;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -11,7 +10,7 @@ use tokio::sync::{mpsc, watch};
 
 pub use self::args::Args;
 use self::args::Component;
-use self::tasks::Tasks;
+use super::tasks::{Tasks, terminated};
 use crate::cluster::settings::{self, PolicySource};
 use crate::cluster::{self, Cluster, Leadership, Loaded, Registration};
 use crate::controller::{self, Controller, Events};
@@ -40,7 +39,13 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         server.start_webhook(&args, cluster.as_ref()).await?;
     }
     if let Some(cluster) = cluster.filter(|_| args.runs(Component::Controller)) {
-        server.start_controller(cluster, Leadership::uncontested());
+        let machines = match &args.machines_kubeconfig {
+            Some(path) => {
+                Cluster::connect(Some(path), None, None).await.context("--machines-kubeconfig")?
+            }
+            None => cluster.clone(),
+        };
+        server.start_controller(cluster, machines.client, Leadership::uncontested());
     }
     // Last, so that `/readyz` knows of everything that it must wait for.
     let listener = args.bind_address.listen("--bind-address").await?;
@@ -114,30 +119,20 @@ impl Server {
         Ok(())
     }
 
-    fn start_controller(&mut self, cluster: Cluster, leadership: Leadership) {
+    fn start_controller(
+        &mut self,
+        cluster: Cluster,
+        machines: kube::Client,
+        leadership: Leadership,
+    ) {
         let (events, queued) = Events::new();
         let (sender, observations) = mpsc::channel(controller::BATCH);
         let client = cluster.client.clone();
         self.health.wait_for(controller::CACHES);
         self.tasks.spawn("event poster", controller::post_events(client.clone(), queued));
-        self.tasks.spawn("watches", cluster::feed(client, self.loaded.clone(), sender));
+        self.tasks.spawn("watches", cluster::feed(client, machines, self.loaded.clone(), sender));
         let controller = Controller::new(cluster, leadership, events, self.metrics.clone());
         let run = controller.run(self.loaded.clone(), observations, self.health.clone());
         self.tasks.try_spawn("controller", run);
     }
-}
-
-/// Waits for SIGTERM or Ctrl-C.
-async fn terminated() -> anyhow::Result<()> {
-    #[cfg(unix)]
-    {
-        use tokio::signal::unix::{SignalKind, signal};
-        let mut terminate = signal(SignalKind::terminate())?;
-        tokio::select! {
-            _ = terminate.recv() => Ok(()),
-            result = tokio::signal::ctrl_c() => Ok(result?),
-        }
-    }
-    #[cfg(not(unix))]
-    Ok(tokio::signal::ctrl_c().await?)
 }

@@ -11,7 +11,9 @@ use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use serde_json::Value;
-use test_cluster::{Cluster, Kubelet, NodeBuilder, Warden, WardenBuilder, eventually_ok};
+use test_cluster::{
+    Cluster, CommandOutput, Kubelet, NodeBuilder, Warden, WardenBuilder, eventually_ok,
+};
 
 /// The default gate's key on most nodes.
 pub const STARTUP: &str = "startup-taint.cluster-autoscaler.kubernetes.io/taintwarden-startup";
@@ -34,6 +36,22 @@ pub async fn installed() -> Result<(Cluster, Warden)> {
     let warden = warden().start(&cluster).await?;
     active(&warden, "startup").await?;
     Ok((cluster, warden))
+}
+
+/// The same with this policy, once the named gates are active. There is no election, so a killed
+/// server's successor starts at once.
+pub async fn installed_with(policy: &str, gates: &[&str]) -> Result<(Cluster, Warden)> {
+    let cluster = Cluster::lease().await?;
+    let warden = warden().policy(policy).args(["--leader-elect=false"]).start(&cluster).await?;
+    for gate in gates {
+        active(&warden, gate).await?;
+    }
+    Ok((cluster, warden))
+}
+
+/// Runs one of our commands as an administrator.
+pub async fn command(cluster: &Cluster, args: &[&str]) -> Result<CommandOutput> {
+    cluster.run(binary(), args, "").await
 }
 
 /// Waits until this replica enforces the gate.

@@ -37,3 +37,18 @@ impl Tasks {
         cause.context(format!("the {} stopped", self.names.get(&id).unwrap_or(&"task")))
     }
 }
+
+/// Waits for SIGTERM or Ctrl-C.
+pub async fn terminated() -> anyhow::Result<()> {
+    #[cfg(unix)]
+    {
+        use tokio::signal::unix::{SignalKind, signal};
+        let mut terminate = signal(SignalKind::terminate())?;
+        tokio::select! {
+            _ = terminate.recv() => Ok(()),
+            result = tokio::signal::ctrl_c() => Ok(result?),
+        }
+    }
+    #[cfg(not(unix))]
+    Ok(tokio::signal::ctrl_c().await?)
+}

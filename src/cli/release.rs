@@ -1,0 +1,10 @@
+//! `taintwarden release`.
+
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub async fn run(_: &Args) -> anyhow::Result<ExitCode> {
+    anyhow::bail!("release is not built yet")
+}

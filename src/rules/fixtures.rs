@@ -1,0 +1,1 @@
+//! Facts for tests of the rules.
