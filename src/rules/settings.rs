@@ -19,10 +19,11 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// The policy's mode, unless `cleanup` has set the stop flag.
+    /// The policy's mode, unless `cleanup` has set the stop flag. Audit stays Audit even then,
+    /// since its gates' taints may be another tool's.
     pub fn mode(&self) -> Mode {
         match &self.state {
-            Some(state) if state.stopped => Mode::Release,
+            Some(state) if state.stopped && self.policy.mode != Mode::Audit => Mode::Release,
             _ => self.policy.mode,
         }
     }
