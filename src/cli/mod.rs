@@ -9,6 +9,7 @@ mod connection;
 mod doctor;
 mod explain;
 mod input;
+mod intervention;
 mod output;
 mod release;
 mod serve;

@@ -10,6 +10,7 @@ pub mod diagnosis;
 #[cfg(test)]
 pub mod fixtures;
 pub mod gate;
+pub mod intervention;
 pub mod machine_taints;
 pub mod placement;
 mod settings;

@@ -160,19 +160,31 @@ fn stamp(gate: &Gate, node: &Node, hold: &Hold) -> Option<Change> {
 /// Removes the taints of gates that are no longer enforced. It needs no cache but the Node, so the
 /// off switch works whatever else is broken.
 fn retirements(settings: &Settings, node: &Node, now: Timestamp) -> Vec<Change> {
-    let mut by_gate = BTreeMap::<&str, Vec<&Taint>>::new();
-    for taint in &node.taints {
+    releases(node, ReleaseReason::Retired, now, |taint| {
         let switched_off =
             settings.policy.gate_of(taint).filter(|_| settings.mode() == Mode::Release);
         let owner = switched_off.map(|gate| gate.name.as_str());
-        if let Some(gate) = owner.or_else(|| settings.retired_owner(taint, node, now)) {
+        owner.or_else(|| settings.retired_owner(taint, node, now))
+    })
+}
+
+/// Removes every taint for which `gate_of` names a gate, whatever that gate waits for.
+pub(super) fn releases<'a>(
+    node: &'a Node,
+    reason: ReleaseReason,
+    now: Timestamp,
+    gate_of: impl Fn(&'a Taint) -> Option<&'a str>,
+) -> Vec<Change> {
+    let mut by_gate = BTreeMap::<&str, Vec<&Taint>>::new();
+    for taint in &node.taints {
+        if let Some(gate) = gate_of(taint) {
             by_gate.entry(gate).or_default().push(taint);
         }
     }
-    let retire = |(gate, taints): (&str, Vec<&Taint>)| {
+    let release = |(gate, taints): (&str, Vec<&Taint>)| {
         let since = hold::stamped_start(taints.iter().copied(), node, now).unwrap_or(now);
-        let release = Release::new(ReleaseReason::Retired, since, now);
+        let release = Release::new(reason, since, now);
         Change::release(gate, taints.into_iter().map(Taint::id).collect(), release, node)
     };
-    by_gate.into_iter().map(retire).collect()
+    by_gate.into_iter().map(release).collect()
 }

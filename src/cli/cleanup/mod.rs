@@ -1,0 +1,145 @@
+//! `taintwarden cleanup`: stop, unregister, sweep, and only then forget.
+//!
+//! Each step is safe to repeat, and the state goes last, so a run that breaks off can be run again.
+
+mod objects;
+mod pools;
+mod sweep;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Context;
+use serde::Serialize;
+
+use self::objects::Object;
+use self::pools::Pool;
+use self::sweep::Patience;
+use super::connection::Connection;
+use super::intervention::nodes::{self, Outcome};
+use super::intervention::{Consent, PolicyName, conclude, count, duration, tell, warn};
+use super::output::Format;
+use crate::cluster::Cluster;
+use crate::model::{Printable, ReleaseReason, names};
+use crate::policy::Mode;
+use crate::rules::Settings;
+use crate::rules::intervention::Order;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    consent: Consent,
+    /// Sweep until no gate's taint has appeared for this long
+    #[arg(long, default_value = "10s", value_parser = duration, value_name = "DURATION")]
+    quiet_period: Duration,
+    /// Fail if taints still appear after this long
+    #[arg(long, default_value = "2m", value_parser = duration, value_name = "DURATION")]
+    timeout: Duration,
+    #[command(flatten)]
+    policy: PolicyName,
+    /// The format of the report
+    #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
+    output: Format,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Report {
+    dry_run: bool,
+    deleted: Vec<String>,
+    #[serde(flatten)]
+    nodes: Outcome,
+    /// Their new nodes will have a taint that nobody removes.
+    pools: Vec<Pool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    failure: Option<String>,
+}
+
+pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let cluster = args.connection.open().await?;
+    let settings = args.policy.load(&cluster).await?;
+    let order = Order {
+        settings: &settings,
+        gates: &[],
+        reason: ReleaseReason::Retired,
+        note: Some("cleanup"),
+    };
+    let registrations = objects::registrations(&cluster).await?;
+    let state = objects::state(&cluster);
+    let mut plan = Report {
+        dry_run: true,
+        deleted: objects::existing(registrations.iter().chain([&state])).await?,
+        nodes: Outcome::expected(order, &nodes::list(&cluster.client).await?.nodes),
+        pools: pools::registering(&cluster.client, &settings).await,
+        failure: None,
+    };
+    warn_of_registered_taints(&settings, &plan.pools);
+    if !args.consent.dry_run {
+        args.consent.ask(&plan.text(), "Stop gating this cluster's nodes?")?;
+        plan = Report { dry_run: false, deleted: Vec::new(), nodes: Outcome::default(), ..plan };
+        objects::set_stop_flag(&cluster).await.context("cannot set the stop flag")?;
+        let patience = Patience { quiet_period: args.quiet_period, timeout: args.timeout };
+        let undone = undo(&cluster, order, patience, &registrations, &state, &mut plan).await;
+        plan.failure = undone.err().map(|error| {
+            format!(
+                "{error:#}; the stop flag and the state stay, so fix that and run cleanup again"
+            )
+        });
+    }
+    conclude(args.output.print(&plan, || plan.text()), plan.failure.as_deref())
+}
+
+async fn undo(
+    cluster: &Cluster,
+    order: Order<'_>,
+    patience: Patience,
+    registrations: &[Object],
+    state: &Object,
+    report: &mut Report,
+) -> anyhow::Result<()> {
+    tell("Set the stop flag: a server that still runs shuts no gate from now on.");
+    for object in registrations {
+        report.deleted.extend(object.delete().await?);
+    }
+    sweep::until_quiet(&cluster.client, order, patience, &mut report.nodes).await?;
+    report.deleted.extend(state.delete().await?);
+    Ok(())
+}
+
+fn warn_of_registered_taints(settings: &Settings, pools: &[Pool]) {
+    for Pool { name, taints } in pools {
+        warn(format_args!(
+            "{name} still registers {}; take it out, or its new nodes stay tainted",
+            taints.join(", ")
+        ));
+    }
+    // Kubelet flags and a cloud's node groups cannot be seen from here.
+    let enforced = settings.policy.gates.iter().filter(|_| settings.policy.mode != Mode::Audit);
+    for gate in enforced.filter(|gate| !gate.inject) {
+        warn(format_args!(
+            "the gate {} has inject: false; take its taint out of the kubelets' flags or the node \
+             pools that set it, or new nodes stay tainted",
+            gate.name
+        ));
+    }
+}
+
+impl Report {
+    fn text(&self) -> String {
+        let [deleted, released, set] = if self.dry_run {
+            ["Would delete", "Would release", "Would set"]
+        } else {
+            ["Deleted", "Released", "Set"]
+        };
+        let mut lines: Vec<_> =
+            self.deleted.iter().map(|object| format!("{deleted} {}", Printable(object))).collect();
+        lines.push(format!("{released} {}", count(self.nodes.released_nodes(), "node")));
+        if !self.nodes.timeouts_ended.is_empty() {
+            let nodes = count(self.nodes.timeouts_ended.len(), "node");
+            lines.push(format!("{set} {} to False on {nodes}", names::TIMED_OUT_CONDITION));
+        }
+        lines.join("\n")
+    }
+}

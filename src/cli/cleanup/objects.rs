@@ -1,0 +1,111 @@
+//! The objects that `cleanup` deletes, and the stop flag.
+
+use anyhow::{Context, bail};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams};
+use kube::error::DiscoveryError;
+use kube::{Api, Client, discovery};
+use serde_json::json;
+
+use crate::cluster::{CallError, Cluster, NAME, call, state};
+use crate::rules::state::STOP_KEY;
+
+const ADMISSION: &str = "admissionregistration.k8s.io";
+const REGISTRATIONS: [&str; 4] = [
+    "MutatingWebhookConfiguration",
+    "ValidatingWebhookConfiguration",
+    "MutatingAdmissionPolicyBinding",
+    "MutatingAdmissionPolicy",
+];
+
+/// An object that may exist.
+pub struct Object {
+    api: Api<DynamicObject>,
+    name: &'static str,
+    /// `kind/name`, as kubectl takes it.
+    title: String,
+}
+
+impl Object {
+    fn new(api: Api<DynamicObject>, resource: &ApiResource, name: &'static str) -> Self {
+        Self { api, name, title: format!("{}/{name}", resource.kind.to_lowercase()) }
+    }
+
+    /// Gives the title if there was something to delete.
+    pub async fn delete(&self) -> anyhow::Result<Option<String>> {
+        match call(self.api.delete(self.name, &DeleteParams::default())).await {
+            Ok(_) => Ok(Some(self.title.clone())),
+            Err(error) if error.code() == Some(404) => Ok(None),
+            Err(error) => Err(error).with_context(|| format!("cannot delete {}", self.title)),
+        }
+    }
+}
+
+/// All that makes the API server call us, or taint nodes in our place.
+pub async fn registrations(cluster: &Cluster) -> anyhow::Result<Vec<Object>> {
+    let resources = served(&cluster.client, ADMISSION, &REGISTRATIONS).await;
+    let resources = resources.with_context(|| format!("cannot discover {ADMISSION}"))?;
+    let object = |it| Object::new(Api::all_with(cluster.client.clone(), it), it, NAME);
+    Ok(resources.iter().map(object).collect())
+}
+
+pub fn state(cluster: &Cluster) -> Object {
+    let resource = ApiResource::erase::<ConfigMap>(&());
+    let api = Api::namespaced_with(cluster.client.clone(), &cluster.namespace, &resource);
+    Object::new(api, &resource, state::CONFIG_MAP)
+}
+
+/// The titles of those that exist.
+pub async fn existing(objects: impl Iterator<Item = &Object>) -> anyhow::Result<Vec<String>> {
+    let mut titles = Vec::new();
+    for Object { api, name, title } in objects {
+        let found = call(api.get_metadata_opt(name)).await;
+        titles
+            .extend(found.with_context(|| format!("cannot read {title}"))?.map(|_| title.clone()));
+    }
+    Ok(titles)
+}
+
+/// Those of the kinds that the cluster serves, each at its most stable version.
+pub async fn served(
+    client: &Client,
+    group: &str,
+    kinds: &[&str],
+) -> Result<Vec<ApiResource>, CallError> {
+    let resources = call(async {
+        match discovery::group(client, group).await {
+            Err(kube::Error::Discovery(DiscoveryError::MissingApiGroup(_))) => Ok(Vec::new()),
+            group => Ok(group?.resources_by_stability()),
+        }
+    })
+    .await?;
+    let find = |kind: &&str| resources.iter().find(|(it, _)| it.kind == *kind);
+    Ok(kinds.iter().filter_map(find).map(|(resource, _)| resource.clone()).collect())
+}
+
+/// Sets the flag and leaves the rest of the state as it is, readable or not.
+pub async fn set_stop_flag(cluster: &Cluster) -> anyhow::Result<()> {
+    let Object { api, name, .. } = state(cluster);
+    let params = PatchParams { field_manager: Some(NAME.into()), ..PatchParams::default() };
+    let patch = Patch::Merge(json!({"data": {STOP_KEY: "true"}}));
+    // A server may create the state between our patch and our create, but only once.
+    for _ in 0..2 {
+        match call(api.patch(name, &params, &patch)).await {
+            Err(error) if error.code() == Some(404) => {}
+            patched => return Ok(patched.map(drop)?),
+        }
+        match state::write(cluster, None, [(STOP_KEY.into(), "true".into())].into()).await {
+            Err(error) if error.code() == Some(409) => {}
+            Err(error) if has_no_namespace(&error) => return Ok(()),
+            created => return Ok(created?),
+        }
+    }
+    bail!("someone keeps creating and deleting the ConfigMap {name}")
+}
+
+/// A namespace that is gone, or going, has no server left to stop.
+fn has_no_namespace(error: &CallError) -> bool {
+    let CallError::Status(status) = error else { return false };
+    let mut causes = status.details.iter().flat_map(|details| &details.causes);
+    status.code == 404 || causes.any(|cause| cause.reason == "NamespaceTerminating")
+}

@@ -1,0 +1,60 @@
+//! Removing gates' taints until no more appear.
+//!
+//! One pass is not enough: a webhook call that is under way can taint a Node after its
+//! configuration is gone, and some node pools put a taint back.
+
+use std::time::Duration;
+
+use anyhow::{bail, ensure};
+use kube::Client;
+use tokio::time::Instant;
+
+use crate::cli::intervention::nodes::{self, Listing, Outcome};
+use crate::cli::intervention::{brief, count, tell};
+use crate::rules::intervention::Order;
+
+const PAUSE: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy)]
+pub struct Patience {
+    pub quiet_period: Duration,
+    pub timeout: Duration,
+}
+
+pub async fn until_quiet(
+    client: &Client,
+    order: Order<'_>,
+    Patience { quiet_period, timeout }: Patience,
+    total: &mut Outcome,
+) -> anyhow::Result<()> {
+    tell(format_args!("Sweeping until no gate's taint has appeared for {}.", brief(quiet_period)));
+    let start = Instant::now();
+    let mut last_work = None;
+    loop {
+        // Measured before the list, so that the whole period lies behind a list that is clean.
+        let is_quiet = last_work.unwrap_or(start).elapsed() >= quiet_period;
+        let Listing { mut nodes, unreadable } = nodes::list(client).await?;
+        nodes.retain(|node| nodes::has_work(order, node));
+        // A refusal stands for as long as its node needs the write. Anything else is tried again.
+        let refused = std::mem::take(&mut total.failed).into_iter().filter(|(_, it)| it.refused);
+        let mut refused: std::collections::BTreeMap<_, _> = refused.collect();
+        total.failed.extend(nodes.iter().filter_map(|node| refused.remove_entry(&node.name)));
+        nodes.retain(|node| !total.failed.contains_key(&node.name));
+
+        if let Some(example) = nodes.first().map(|node| node.name.clone()) {
+            let is_late = last_work.is_some() && start.elapsed() >= timeout;
+            total.absorb(nodes::carry_out(client, order, nodes).await);
+            last_work = Some(Instant::now());
+            if is_late {
+                let cause = total.failure().unwrap_or_else(|| {
+                    format!("a node pool or a kubelet's flags may set them, last on {example}")
+                });
+                bail!("gates' taints still appear after {}: {cause}", brief(timeout));
+            }
+        } else if is_quiet {
+            ensure!(unreadable == 0, "{} cannot be read", count(unreadable, "Node"));
+            return total.failure().map_or(Ok(()), |failure| bail!(failure));
+        }
+        tokio::time::sleep(PAUSE).await;
+    }
+}

@@ -1,0 +1,98 @@
+//! `taintwarden release`.
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use test_cluster::{DaemonSetBuilder, NodeBuilder, eventually_ok};
+
+use super::{
+    HEADER, assert_fails, keys, mark_timed_out, pin_taint, report, run, timed_out,
+    with_policy_alone,
+};
+use crate::support::{STARTUP, command, installed_with, record, released};
+
+const NET: &str = "example.com/net";
+const FOREIGN: &str = "example.com/dedicated";
+const TWO_GATES: &str =
+    "gates: [{name: startup}, {name: net, taint: example.com/net, onTimeout: Hold}]";
+
+fn held(name: &str) -> NodeBuilder {
+    NodeBuilder::new(name).taint(STARTUP).taint(FOREIGN).taint(NET)
+}
+
+#[tokio::test]
+async fn with_no_server_it_opens_just_the_chosen_gates_on_just_the_chosen_nodes() -> Result<()> {
+    let cluster = with_policy_alone(TWO_GATES).await?;
+    let named = cluster.register(held("named")).await?;
+    let labelled = cluster.register(held("labelled").label("pool", "gpu")).await?;
+    let other = cluster.register(held("other")).await?;
+    mark_timed_out(&named).await?;
+
+    let note = "ticket \"7\"\n\u{1b}[2J";
+    let output =
+        command(&cluster, &["release", "node/named", "--gate=startup", "--reason", note]).await?;
+    assert!(output.status.success() && output.stdout.ends_with("Released 1 node\n"), "{output:?}");
+    assert_eq!(keys(&named).await?, [FOREIGN, NET]);
+    let record = record(&named.node().await?, "startup");
+    assert_eq!((&record["reason"], &record["note"]), (&json!("manual"), &json!(note)));
+    assert_eq!(timed_out(&named).await?, "True");
+
+    report(&cluster, "release named").await?;
+    assert_eq!(timed_out(&named).await?, "False");
+    assert_eq!(report(&cluster, "release named").await?["notHeld"], json!(["named"]));
+
+    report(&cluster, "release --selector pool=gpu --yes").await?;
+    assert_eq!(keys(&labelled).await?, [FOREIGN]);
+    let plan = report(&cluster, "release --all --gate net --dry-run").await?;
+    assert_eq!(plan["released"][0]["node"], "other");
+    assert_eq!(keys(&other).await?, [STARTUP, FOREIGN, NET]);
+    report(&cluster, "release --all --yes").await?;
+    assert_eq!(keys(&other).await?, [FOREIGN]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_mistake_changes_nothing_and_a_refusal_keeps_no_other_gate_shut() -> Result<()> {
+    let cluster = with_policy_alone(TWO_GATES).await?;
+    let kubelet = cluster.register(held("worker")).await?;
+    for (line, words) in [
+        ("release worker wroker", r#"no node "wroker""#),
+        ("release worker --gate nte", "choose from net, startup"),
+        ("release --selector a=(b --yes", "cannot use --selector"),
+        ("release --all", "pass --yes"),
+    ] {
+        assert_fails(&run(&cluster, line).await?, words);
+    }
+    let too_long = format!("release worker --reason {}", "x".repeat(257));
+    for line in ["release", "release worker --all", &too_long] {
+        assert_eq!(run(&cluster, line).await?.status.code(), Some(2), "{line}");
+    }
+    assert_eq!(keys(&kubelet).await?, [STARTUP, FOREIGN, NET]);
+
+    pin_taint(&cluster, &kubelet, NET).await?;
+    assert_fails(&run(&cluster, "release worker").await?, "the pool owns this taint");
+    assert_eq!(keys(&kubelet).await?, [FOREIGN, NET]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_rearming_gate_does_not_undo_it() -> Result<()> {
+    let policy = format!("{HEADER}gates: [{{name: startup, rearm: Always}}]");
+    let (cluster, _warden) = installed_with(&policy, &["startup"]).await?;
+    cluster.apply(DaemonSetBuilder::new("apps", "agent").required()).await?;
+    let kubelet = cluster.join(NodeBuilder::new("worker")).await?;
+    let pod = kubelet.run_daemon("apps", "agent").await?;
+    released(&kubelet, STARTUP).await?;
+    kubelet.set_pod_ready(&pod, false).await?;
+    eventually_ok("the gate to rearm", || async {
+        ensure!(keys(&kubelet).await? == [STARTUP], "it is open");
+        Ok(())
+    })
+    .await?;
+
+    report(&cluster, "release worker --reason known").await?;
+    // The controller has caught up once it has released a later node.
+    released(&cluster.register(NodeBuilder::new("later").taint(FOREIGN)).await?, STARTUP).await?;
+    assert!(keys(&kubelet).await?.is_empty());
+    assert_eq!(record(&kubelet.node().await?, "startup")["note"], "known");
+    Ok(())
+}
