@@ -1,5 +1,6 @@
 //! The commands that write: `cleanup`, `release` and `backfill`.
 
+mod backfill;
 mod cleanup;
 mod release;
 

@@ -1,0 +1,174 @@
+//! `taintwarden backfill`: gives existing workloads the tolerations that are due.
+//!
+//! It only changes an annotation, and the webhook adds the tolerations. Patching them in directly
+//! would make the owner's next server-side apply fail with a conflict.
+
+mod report;
+mod rollout;
+mod target;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use kube::Client;
+use tokio::time::Instant;
+
+use self::report::{Report, Stage};
+use self::target::Target;
+use super::connection::Connection;
+use super::input;
+use super::intervention::{Consent, PolicyName, brief, conclude, count, duration, tell};
+use super::output::{self, Format};
+use crate::policy::{self, Mode};
+use crate::rules::Settings;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only these workloads [default: all that have tolerations due]
+    #[arg(value_name = "NAMESPACE/NAME", value_parser = address)]
+    only: Vec<String>,
+    #[command(flatten)]
+    consent: Consent,
+    /// Stop if one rollout takes longer than this; 0s waits for none
+    #[arg(long, default_value = "10m", value_parser = duration, value_name = "DURATION")]
+    timeout: Duration,
+    /// Go by this file, as before installing. It needs --dry-run or -o patch
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    #[command(flatten)]
+    installed: PolicyName,
+    /// The format of the report; patch prints patches for Git, and changes nothing
+    #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
+    output: Output,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+enum Output {
+    #[default]
+    Text,
+    Json,
+    Yaml,
+    Patch,
+}
+
+fn address(text: &str) -> Result<String, &'static str> {
+    let is_address = text.split('/').map(str::is_empty).eq([false, false]);
+    is_address.then(|| text.to_owned()).ok_or("give it as in kube-system/cilium")
+}
+
+pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    if args.policy.is_some() && !args.consent.dry_run && args.output != Output::Patch {
+        tell(
+            "error: --policy needs --dry-run or -o patch: the webhook goes by the cluster's policy",
+        );
+        return Ok(ExitCode::from(2));
+    }
+    let from_file = args.policy.as_deref().map(read_policy).transpose()?;
+    let cluster = args.connection.open().await?;
+    let settings = match from_file {
+        Some(settings) => settings,
+        None => args.installed.load(&cluster).await?,
+    };
+    let mut targets = target::list(&cluster.client, &settings.policy, &args.only).await?;
+    let format = match args.output {
+        Output::Text => Format::Text,
+        Output::Json => Format::Json,
+        Output::Yaml => Format::Yaml,
+        Output::Patch => return print_patches(&targets),
+    };
+    targets.retain(|target| !target.due.is_empty());
+
+    let mut report = Report::new(&targets, args.consent.dry_run);
+    let mut done = match args.policy {
+        Some(_) => Ok(()),
+        None => rehearse(&cluster.client, &settings, &targets).await,
+    };
+    if !args.consent.dry_run && !targets.is_empty() {
+        done?;
+        args.consent.ask(&report.plan(), "Go ahead, one at a time?")?;
+        done = roll(&cluster.client, &targets, args.timeout, &mut report).await;
+    }
+    report.failure = done.err().map(|error| format!("{error:#}"));
+    conclude(format.print(&report, || report.text()), report.failure.as_deref())
+}
+
+fn read_policy(file: &Path) -> anyhow::Result<Settings> {
+    let policy = policy::parse_file(&input::read(file)?).map_err(|faults| {
+        let first = faults.iter().next().map(ToString::to_string).unwrap_or_default();
+        anyhow!("{}:{first}; `taintwarden check` lists every fault", input::name(file))
+    })?;
+    Ok(Settings { policy: Arc::new(policy), state: None })
+}
+
+fn print_patches(targets: &[Target]) -> anyhow::Result<ExitCode> {
+    let patches = targets.iter().map(|target| serde_saphyr::to_string(&target.patch_for_git()));
+    let patches = patches.collect::<Result<Vec<_>, _>>()?;
+    if patches.is_empty() {
+        tell("No tolerations are due, and none were added before.");
+    } else {
+        output::print(&patches.join("---\n"))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Proves by dry runs that the webhook would add all that is due, before anything restarts.
+async fn rehearse(client: &Client, settings: &Settings, targets: &[Target]) -> anyhow::Result<()> {
+    const INSTEAD: &str = "`backfill -o patch` prints them to apply yourself";
+    if targets.is_empty() {
+        return Ok(());
+    }
+    let is_stopped = settings.state.as_ref().is_some_and(|state| state.stopped);
+    ensure!(!is_stopped, "cleanup has set the stop flag, so the webhook adds no tolerations");
+    let mode = settings.mode();
+    ensure!(mode == Mode::Enforce, "in {mode} mode the webhook adds no tolerations; {INSTEAD}");
+    let mut ignored = Vec::new();
+    for target in targets {
+        if !target.is_served_by(&target.ask_webhook(client, true).await?) {
+            ignored.push(target.to_string());
+        }
+    }
+    match ignored.as_slice() {
+        [] => Ok(()),
+        all if all.len() == targets.len() => bail!(
+            "a dry run got no tolerations, so the webhook is down or is not called; run \
+             `taintwarden doctor`, or {INSTEAD}"
+        ),
+        some => bail!(
+            "the webhook gave no tolerations to {} in a dry run; name the others to go on without \
+             them, or {INSTEAD}",
+            some.join(", ")
+        ),
+    }
+}
+
+/// Stops at the first failure: what broke one daemon may break the next.
+async fn roll(
+    client: &Client,
+    targets: &[Target],
+    timeout: Duration,
+    report: &mut Report,
+) -> anyhow::Result<()> {
+    for (done, (target, row)) in targets.iter().zip(&mut report.workloads).enumerate() {
+        let (number, start) = (done + 1, Instant::now());
+        tell(format_args!("[{number}/{}] {target}", targets.len()));
+        row.stage = Stage::Failed;
+        let step = async {
+            let written = target.ask_webhook(client, false).await?;
+            ensure!(target.is_served_by(&written), "the webhook gave {target} no tolerations");
+            if target.rollout.is_manual() || timeout.is_zero() {
+                return Ok(Stage::Updated);
+            }
+            rollout::wait(client, target, timeout).await?;
+            tell(format_args!("  rolled out in {}", brief(start.elapsed())));
+            Ok(Stage::RolledOut)
+        };
+        let left = count(targets.len() - number, "workload");
+        row.stage = step.await.with_context(|| format!("stopped with {left} to go"))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,129 @@
+//! The workloads that `backfill` is about, and the one write to them.
+
+use std::fmt;
+
+use anyhow::{Context, bail};
+use jiff::Timestamp;
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
+use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
+use kube::{Api, Client};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::rollout::Rollout;
+use crate::cli::intervention::warn;
+use crate::cluster::watch::{self, Source, Update};
+use crate::cluster::{NAME, call};
+use crate::model::{Toleration, Workload, WorkloadKind, names};
+use crate::policy::Policy;
+use crate::rules::tolerations;
+
+/// A workload with tolerations that are due, or that admission added before.
+pub struct Target {
+    pub workload: Workload,
+    pub rollout: Rollout,
+    pub due: Vec<Toleration>,
+    /// Its tolerations as they are stored, with any field that we do not know.
+    stored: Vec<Value>,
+}
+
+/// DaemonSets first, each kind by namespace and name. With `only`, just those.
+pub async fn list(
+    client: &Client,
+    policy: &Policy,
+    only: &[String],
+) -> anyhow::Result<Vec<Target>> {
+    let kinds = [WorkloadKind::DaemonSet, WorkloadKind::Deployment];
+    let mut unseen = only.to_vec();
+    let mut targets = Vec::new();
+    for kind in kinds.into_iter().filter(|kind| tolerations::governs(policy, *kind)) {
+        let take = |update| {
+            let Update::Seen(object, ..) = update else { return };
+            match Target::new(kind, &object, policy) {
+                Ok(target) => {
+                    let address = target.workload.to_string();
+                    unseen.retain(|name| *name != address);
+                    let is_chosen = only.is_empty() || only.contains(&address);
+                    targets.extend((is_chosen && target.concerns_us()).then_some(target));
+                }
+                Err(error) => {
+                    let name = object.pointer("/metadata/name").unwrap_or(&Value::Null);
+                    warn(format_args!("left out the {kind} {name}, which cannot be read: {error}"));
+                }
+            }
+        };
+        let listed = watch::list::<Value>(client, &Source::of(resource(kind)), take).await;
+        listed.with_context(|| format!("cannot list {kind}s"))?;
+    }
+    if let Some(unknown) = unseen.first() {
+        bail!("there is no DaemonSet {unknown}, nor a Deployment that the policy governs");
+    }
+    Ok(targets)
+}
+
+fn resource(kind: WorkloadKind) -> ApiResource {
+    match kind {
+        WorkloadKind::DaemonSet => ApiResource::erase::<DaemonSet>(&()),
+        WorkloadKind::Deployment => ApiResource::erase::<Deployment>(&()),
+    }
+}
+
+impl Target {
+    fn new(kind: WorkloadKind, object: &Value, policy: &Policy) -> serde_json::Result<Self> {
+        let workload = Workload { kind, ..Workload::deserialize(object)? };
+        let wanted = tolerations::wanted(policy, &workload);
+        let stored = object.pointer("/spec/template/spec/tolerations").and_then(Value::as_array);
+        Ok(Self {
+            rollout: Rollout::of(kind, object),
+            due: tolerations::uncovered(wanted, &workload.template.tolerations),
+            stored: stored.cloned().unwrap_or_default(),
+            workload,
+        })
+    }
+
+    fn concerns_us(&self) -> bool {
+        let has_ours = self.workload.annotations.contains_key(names::ADDED_TOLERATIONS);
+        !self.workload.deleting && (has_ours || !self.due.is_empty())
+    }
+
+    pub fn api(&self, client: &Client) -> Api<DynamicObject> {
+        let Workload { kind, namespace, .. } = &self.workload;
+        Api::namespaced_with(client.clone(), namespace, &resource(*kind))
+    }
+
+    /// Gives the annotation a new value, and returns the workload as admission left it.
+    pub async fn ask_webhook(&self, client: &Client, dry_run: bool) -> anyhow::Result<Workload> {
+        let params =
+            PatchParams { dry_run, field_manager: Some(NAME.into()), ..PatchParams::default() };
+        let patch = json!({"metadata": {"annotations": {names::BACKFILL: Timestamp::now()}}});
+        let api = self.api(client);
+        let written = call(api.patch(&self.workload.name, &params, &Patch::Merge(patch))).await;
+        let written = written.with_context(|| format!("cannot annotate {self}"))?;
+        Workload::deserialize(json!(written)).with_context(|| format!("cannot read {self}"))
+    }
+
+    /// Whether this version of the workload has all that was due.
+    pub fn is_served_by(&self, written: &Workload) -> bool {
+        tolerations::uncovered(self.due.clone(), &written.template.tolerations).is_empty()
+    }
+
+    /// A strategic merge patch. It has the whole list, since a patch replaces tolerations whole,
+    /// and in the stored order, so that committing what is in force restarts nothing.
+    pub fn patch_for_git(&self) -> Value {
+        let Workload { kind, namespace, name, .. } = &self.workload;
+        let all = self.stored.iter().cloned().chain(self.due.iter().map(|it| json!(it)));
+        json!({
+            "apiVersion": "apps/v1",
+            "kind": kind.to_string(),
+            "metadata": {"namespace": namespace, "name": name},
+            "spec": {"template": {"spec": {"tolerations": all.collect::<Value>()}}},
+        })
+    }
+}
+
+/// `DaemonSet namespace/name`.
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.workload.kind, self.workload)
+    }
+}
