@@ -1,5 +1,7 @@
 //! The watches that fill the index. Each runs only while the policy needs it.
 
+use std::time::Duration;
+
 use futures::StreamExt;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Node, Pod};
@@ -7,6 +9,7 @@ use k8s_openapi::api::storage::v1::CSINode;
 use kube::Client;
 use tokio::sync::{mpsc, watch};
 
+use super::custom::{self, Custom};
 use super::watch::{Facts, Source, Update, updates};
 use super::{Loaded, Observation};
 use crate::policy::Policy;
@@ -14,27 +17,54 @@ use crate::policy::Policy;
 /// Every DaemonSet pod has this label, and few other pods do.
 pub(super) const DAEMON_POD_LABEL: &str = "controller-revision-hash";
 
-/// Sends what the API server shows, until nobody listens.
+/// Definitions are often installed right beside us, so the first looks for one are quick.
+const FIRST_DISCOVERY: Duration = Duration::from_millis(500);
+const SLOWEST_DISCOVERY: Duration = Duration::from_secs(20);
+
+type Wrap<T> = fn(Update<T>) -> Observation;
+
+/// Sends what the API servers show, until nobody listens. `management` holds the Machines.
 pub async fn feed(
     client: Client,
-    _machines: Client,
+    management: Client,
     loaded: watch::Receiver<Loaded>,
     to: mpsc::Sender<Observation>,
 ) {
-    let feeder = Feeder { client, loaded, to };
+    let here = Feeder { client, loaded, to };
+    let there = Feeder { client: management, ..here.clone() };
     let pods = |policy: &Policy| {
         let labels = (!policy.pod_disruptions).then_some(DAEMON_POD_LABEL);
-        Some(Source { labels, ..Source::all::<Pod>() })
+        Wanted::BuiltIn(Source { labels, ..Source::all::<Pod>() })
     };
-    let csi_nodes = |policy: &Policy| policy.reads_csi_nodes().then(Source::all::<CSINode>);
+    let csi_nodes =
+        |policy: &Policy| Wanted::BuiltIn(Source::all::<CSINode>()).only(policy.reads_csi_nodes());
+    let claims = |policy: &Policy| Wanted::Custom(custom::NODE_CLAIMS).only(policy.pod_disruptions);
+    let machines =
+        |policy: &Policy| Wanted::Custom(custom::MACHINES).only(policy.machines.propagate);
     tokio::select! {
-        () = feeder.follow(|_| Some(Source::all::<Node>()), Observation::Node) => {}
-        () = feeder.follow(|_| Some(Source::all::<DaemonSet>()), Observation::DaemonSet) => {}
-        () = feeder.follow(pods, Observation::Pod) => {}
-        () = feeder.follow(csi_nodes, Observation::CsiNode) => {}
+        () = here.follow(|_| Wanted::BuiltIn(Source::all::<Node>()), Observation::Node) => {}
+        () = here.follow(|_| Wanted::BuiltIn(Source::all::<DaemonSet>()), Observation::DaemonSet) => {}
+        () = here.follow(pods, Observation::Pod) => {}
+        () = here.follow(csi_nodes, Observation::CsiNode) => {}
+        () = here.follow(claims, Observation::NodeClaim) => {}
+        () = there.follow(machines, Observation::Machine) => {}
     }
 }
 
+#[derive(PartialEq, Eq)]
+enum Wanted {
+    Nothing,
+    BuiltIn(Source),
+    Custom(Custom),
+}
+
+impl Wanted {
+    fn only(self, is_needed: bool) -> Self {
+        if is_needed { self } else { Self::Nothing }
+    }
+}
+
+#[derive(Clone)]
 struct Feeder {
     client: Client,
     loaded: watch::Receiver<Loaded>,
@@ -42,25 +72,27 @@ struct Feeder {
 }
 
 impl Feeder {
-    /// Watches whatever `source_for` picks for the policy in force.
-    async fn follow<T: Facts>(
-        &self,
-        source_for: impl Fn(&Policy) -> Option<Source>,
-        wrap: fn(Update<T>) -> Observation,
-    ) {
+    /// Watches whatever `wanted_by` picks for the policy in force.
+    async fn follow<T: Facts>(&self, wanted_by: impl Fn(&Policy) -> Wanted, wrap: Wrap<T>) {
         let mut loaded = self.loaded.clone();
         let pick = |loaded: &Loaded| {
             // Without a good policy, watch what the default needs, to be ready for the first one.
             let policy = loaded.settings.as_ref().map(|it| it.policy.clone()).unwrap_or_default();
-            loaded.is_read.then(|| source_for(&policy)).flatten()
+            wanted_by(&policy).only(loaded.is_read)
         };
         loop {
-            let source = pick(&loaded.borrow_and_update());
+            let wanted = pick(&loaded.borrow_and_update());
+            let forwarding = async {
+                match &wanted {
+                    Wanted::Nothing => self.forward(None, wrap).await,
+                    Wanted::BuiltIn(source) => self.forward(Some(source), wrap).await,
+                    Wanted::Custom(custom) => self.forward_while_served(*custom, wrap).await,
+                }
+            };
             tokio::select! {
-                () = self.forward(source.clone(), wrap) => return,
-                is_closed = async { loaded.wait_for(|it| pick(it) != source).await.is_err() } => {
-                    // What the old watch brought is no longer kept up.
-                    if is_closed || self.to.send(wrap(Update::Listing)).await.is_err() {
+                () = forwarding => return,
+                is_closed = async { loaded.wait_for(|it| pick(it) != wanted).await.is_err() } => {
+                    if is_closed {
                         return;
                     }
                 }
@@ -68,9 +100,43 @@ impl Feeder {
         }
     }
 
-    async fn forward<T: Facts>(&self, source: Option<Source>, wrap: fn(Update<T>) -> Observation) {
+    async fn forward_while_served<T: Facts>(&self, custom: Custom, wrap: Wrap<T>) {
+        let mut served = None;
+        loop {
+            served = tokio::select! {
+                () = self.forward(served.as_ref(), wrap) => return,
+                changed = self.rediscover(custom, served.as_ref()) => changed,
+            };
+            let version = served.as_ref().map(|source| source.resource.api_version.as_str());
+            tracing::info!(resource = custom.plural, version, "the served version changed");
+        }
+    }
+
+    /// Waits until the cluster serves the resource otherwise than as `known`.
+    async fn rediscover(&self, custom: Custom, known: Option<&Source>) -> Option<Source> {
+        let (mut delay, mut is_failing) = (FIRST_DISCOVERY, false);
+        loop {
+            let found = custom.discover(&self.client).await;
+            if let Some(error) = found.as_ref().err().filter(|_| !is_failing) {
+                let error = error.to_string();
+                tracing::warn!(resource = custom.plural, error, "cannot tell whether it is served");
+            }
+            is_failing = found.is_err();
+            if let Some(found) = found.ok().filter(|found| found.as_ref() != known) {
+                return found;
+            }
+            tokio::time::sleep(delay).await;
+            delay = (delay * 3 / 2).min(SLOWEST_DISCOVERY);
+        }
+    }
+
+    async fn forward<T: Facts>(&self, source: Option<&Source>, wrap: Wrap<T>) {
+        // What an earlier watch brought is no longer kept up.
+        if self.to.send(wrap(Update::Listing)).await.is_err() {
+            return;
+        }
         let Some(source) = source else { return self.to.closed().await };
-        let mut updates = std::pin::pin!(updates(self.client.clone(), source));
+        let mut updates = std::pin::pin!(updates(self.client.clone(), source.clone()));
         while let Some(update) = updates.next().await {
             if self.to.send(wrap(update)).await.is_err() {
                 return;

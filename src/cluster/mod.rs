@@ -1,6 +1,7 @@
 //! The way to the API server: watches into a slim index, the policy and the state, and leadership.
 
 mod client;
+pub mod custom;
 mod feeds;
 mod index;
 mod leadership;

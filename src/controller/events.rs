@@ -7,7 +7,7 @@ use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client};
 use tokio::sync::mpsc;
 
-use crate::cluster::{NAME, call};
+use crate::cluster::{CallError, NAME, call};
 use crate::model::{Printable, clip};
 
 /// Room for the largest cluster's nodes to be released at once.
@@ -23,18 +23,21 @@ pub enum Reason {
     GateRearmed,
     RemovalDenied,
     JoinedUngated,
+    PodsDisrupted,
+    PropagationFailed,
     PolicyInvalid,
     GatePending,
 }
 
 impl Reason {
     fn is_warning(self) -> bool {
-        !matches!(self, Self::GateWaiting | Self::TaintRemoved)
+        !matches!(self, Self::GateWaiting | Self::TaintRemoved | Self::PodsDisrupted)
     }
 }
 
+/// An event before it is spelt out in full.
 pub struct Queued {
-    about: ObjectReference,
+    about: Box<ObjectReference>,
     reason: Reason,
     message: String,
     time: Timestamp,
@@ -51,19 +54,11 @@ impl Events {
     }
 
     pub fn on_node(&self, name: &str, uid: &str, reason: Reason, message: &str) {
-        let node = ObjectReference {
-            api_version: Some("v1".into()),
-            kind: Some("Node".into()),
-            name: Some(name.into()),
-            uid: Some(uid.into()),
-            ..ObjectReference::default()
-        };
-        self.on(node, reason, message);
+        self.on(node_reference(name, uid), reason, message);
     }
 
     pub fn on(&self, about: ObjectReference, reason: Reason, message: &str) {
-        let message = clip(&Printable(message).to_string(), MAX_MESSAGE_BYTES);
-        if self.0.try_send(Queued { about, reason, message, time: Timestamp::now() }).is_err() {
+        if self.0.try_send(Queued::new(about, reason, message)).is_err() {
             tracing::debug!(%reason, "dropped an event");
         }
     }
@@ -72,15 +67,51 @@ impl Events {
 /// Posts events one at a time, so that they take little from the writes that matter.
 pub async fn post_events(client: Client, mut queue: mpsc::Receiver<Queued>) {
     let mut is_failing = false;
-    while let Some(Queued { about, reason, message, time }) = queue.recv().await {
+    while let Some(event) = queue.recv().await {
+        let result = event.post(&client, None).await;
+        if let Some(error) = result.as_ref().err().filter(|_| !is_failing) {
+            tracing::warn!(error = error.to_string(), "cannot post events");
+        }
+        is_failing = result.is_err();
+    }
+}
+
+/// Posts an event that a Node has once in its life. A second try gets a 409.
+pub async fn post_once(
+    client: &Client,
+    node: &str,
+    uid: &str,
+    reason: Reason,
+    message: &str,
+) -> Result<(), CallError> {
+    let name = format!("{NAME}-{reason}-{uid}").to_lowercase();
+    Queued::new(node_reference(node, uid), reason, message).post(client, Some(name)).await
+}
+
+fn node_reference(name: &str, uid: &str) -> ObjectReference {
+    ObjectReference {
+        api_version: Some("v1".into()),
+        kind: Some("Node".into()),
+        name: Some(name.into()),
+        uid: Some(uid.into()),
+        ..ObjectReference::default()
+    }
+}
+
+impl Queued {
+    fn new(about: ObjectReference, reason: Reason, message: &str) -> Self {
+        let message = clip(&Printable(message).to_string(), MAX_MESSAGE_BYTES);
+        Self { about: Box::new(about), reason, message, time: Timestamp::now() }
+    }
+
+    async fn post(self, client: &Client, name: Option<String>) -> Result<(), CallError> {
+        let Self { about, reason, message, time } = self;
         // Events of a Node, which has no namespace, are looked for in `default`.
         let api = Api::namespaced(client.clone(), about.namespace.as_deref().unwrap_or("default"));
+        let generate_name = name.is_none().then(|| format!("{NAME}-"));
         let event = Event {
-            metadata: ObjectMeta {
-                generate_name: Some(format!("{NAME}-")),
-                ..ObjectMeta::default()
-            },
-            involved_object: about,
+            metadata: ObjectMeta { name, generate_name, ..ObjectMeta::default() },
+            involved_object: *about,
             reason: Some(reason.to_string()),
             message: Some(message),
             type_: Some(if reason.is_warning() { "Warning" } else { "Normal" }.into()),
@@ -91,10 +122,6 @@ pub async fn post_events(client: Client, mut queue: mpsc::Receiver<Queued>) {
             count: Some(1),
             ..Event::default()
         };
-        let result = call(api.create(&PostParams::default(), &event)).await;
-        if let Some(error) = result.as_ref().err().filter(|_| !is_failing) {
-            tracing::warn!(error = error.to_string(), "cannot post events");
-        }
-        is_failing = result.is_err();
+        call(api.create(&PostParams::default(), &event)).await.map(drop)
     }
 }

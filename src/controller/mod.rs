@@ -4,8 +4,10 @@
 //! Nothing in the loop waits: calls run beside it and come back as [`Done`].
 
 mod confirmer;
+mod disruptions;
 mod events;
 mod gauges;
+mod propagator;
 mod queue;
 mod report;
 mod retry;
@@ -22,8 +24,10 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use self::confirmer::Confirmer;
+use self::disruptions::{Disruptions, Tally};
 pub use self::events::{Events, post_events};
 use self::gauges::Gauges;
+use self::propagator::Propagator;
 use self::queue::Queue;
 use self::report::{Announced, Reporter};
 use self::retry::Retry;
@@ -31,8 +35,8 @@ use self::state_keeper::StateKeeper;
 use self::writer::{Write, Written};
 use crate::cluster::nodes::WriteError;
 use crate::cluster::{Cluster, Index, Leadership, Loaded, Observation, Touched};
-use crate::model::{ResourceVersion, Sighting};
-use crate::rules::change::Action;
+use crate::model::ResourceVersion;
+use crate::rules::change::{Action, Change};
 use crate::rules::gate::{self, Caches, Hold, Memory};
 use crate::telemetry::{Health, Metrics};
 
@@ -57,6 +61,8 @@ pub struct Controller {
     throttled_until: Instant,
     confirmer: Confirmer,
     state_keeper: StateKeeper,
+    propagator: Propagator,
+    disruptions: Disruptions,
     reporter: Reporter,
     gauges: Gauges,
 }
@@ -67,6 +73,7 @@ struct Tracked {
     memory: Memory,
     holds: Vec<Hold>,
     announced: Announced,
+    propagation: propagator::Progress,
     retry: Retry,
     is_being_written: bool,
 }
@@ -77,6 +84,9 @@ enum Done {
     /// A list of the DaemonSets: its tick and its newest version, unless it failed.
     Confirmation(Option<(u64, ResourceVersion)>),
     State,
+    /// A fresh read of a node's Machine, with the change that it vouches for.
+    MachineCheck(Arc<str>, Option<Box<Change>>),
+    Disruption(Option<Tally>),
 }
 
 impl Controller {
@@ -87,6 +97,8 @@ impl Controller {
         metrics: Arc<Metrics>,
     ) -> Self {
         Self {
+            propagator: Propagator::new(cluster.client.clone()),
+            disruptions: Disruptions::new(metrics.clone()),
             cluster,
             leadership,
             loaded: Loaded::default(),
@@ -101,6 +113,11 @@ impl Controller {
             reporter: Reporter::new(events, metrics.clone()),
             gauges: Gauges::new(metrics),
         }
+    }
+
+    /// For Machines that live in another cluster.
+    pub fn with_management(self, client: kube::Client) -> Self {
+        Self { propagator: Propagator::new(client), ..self }
     }
 
     /// Runs until one of its inputs ends, or one of its calls panics.
@@ -145,9 +162,13 @@ impl Controller {
         for touched in touched {
             match touched {
                 Touched::Node(name) => self.queue.push(name),
-                Touched::Gone(name) => {
-                    self.tracked.remove(&name);
-                    self.queue.set_alarm(&name, None);
+                Touched::Gone(disruption) => {
+                    if let Some((name, _)) = self.tracked.remove_entry(&*disruption.node.name) {
+                        self.queue.set_alarm(&name, None);
+                    }
+                    if self.loaded.settings.as_ref().is_some_and(|it| it.policy.pod_disruptions) {
+                        self.disruptions.note(*disruption, self.leadership.is_held());
+                    }
                 }
                 Touched::Everything => {
                     self.index.nodes().for_each(|(name, _)| self.queue.push(name.clone()));
@@ -161,6 +182,9 @@ impl Controller {
         let holds = self.tracked.values().flat_map(|tracked| &tracked.holds);
         self.gauges.refresh(self.loaded.settings.as_ref(), holds, Timestamp::now());
         self.gauges.set_leader(self.leadership.is_held());
+        if !self.leadership.is_held() {
+            self.disruptions.forget_old();
+        }
     }
 
     fn work(&mut self) {
@@ -172,9 +196,14 @@ impl Controller {
         if let Some(list) = self.confirmer.start(&self.cluster, &self.index) {
             self.calls.spawn(async { Done::Confirmation(list.await) });
         }
-        if self.leadership.is_held()
-            && let Some(write) =
-                self.state_keeper.start(&self.cluster, &self.loaded, &self.index, &self.reporter)
+        if !self.leadership.is_held() {
+            return;
+        }
+        if let Some(post) = self.disruptions.start(&self.cluster.client) {
+            self.calls.spawn(async { Done::Disruption(post.await) });
+        }
+        if let Some(write) =
+            self.state_keeper.start(&self.cluster, &self.loaded, &self.index, &self.reporter)
         {
             self.calls.spawn(async {
                 write.await;
@@ -202,7 +231,16 @@ impl Controller {
             let (node, announced) = (facts.node, &mut tracked.announced);
             let next = self.reporter.announce(node, &tracked.holds, &plan.audited, announced, now);
             alarms.push(next.map(|time| queue::instant(time, now)));
-            let due = Write::due(plan.changes, plan.condition);
+            let progress = &mut tracked.propagation;
+            let step = propagator::step(settings, &self.index, node, progress, &self.reporter, now);
+            if step.awaits_state {
+                self.state_keeper.touch();
+            }
+            if let Some((change, machine)) = step.check {
+                let (name, check) = (name.clone(), self.propagator.check(change, machine));
+                self.calls.spawn(async { Done::MachineCheck(name, check.await.map(Box::new)) });
+            }
+            let due = Write::due([plan.changes, step.changes].concat(), plan.condition);
             match tracked.retry.admit(due, node.version, self.throttled_until) {
                 Ok(write) => {
                     tracked.is_being_written = true;
@@ -228,6 +266,13 @@ impl Controller {
                 self.touch(touched.into_iter().flatten());
             }
             Done::State => self.state_keeper.finish(),
+            Done::MachineCheck(name, vouched) => {
+                if let Some(tracked) = self.tracked.get_mut(&name) {
+                    tracked.propagation.checked(vouched.map(|change| *change), Timestamp::now());
+                    self.queue.push(name);
+                }
+            }
+            Done::Disruption(counted) => self.disruptions.finish(counted),
         }
     }
 
@@ -249,7 +294,7 @@ impl Controller {
                     }
                 }
                 self.reporter.written(&node, &write, now);
-                self.index.written(node, Sighting::Watched(now));
+                self.index.written(node, now);
             }
             Err(error) => {
                 if let WriteError::Throttled(delay) = error {
@@ -267,6 +312,7 @@ impl Tracked {
         self.holds.is_empty()
             && self.memory.is_empty()
             && self.retry.is_clear()
+            && self.propagation.is_at_rest()
             && !self.is_being_written
     }
 }

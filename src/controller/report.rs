@@ -12,6 +12,7 @@ use crate::cluster::nodes::WriteError;
 use crate::model::{Brief, Node, Release, ReleaseReason, later};
 use crate::rules::change::{Action, Change};
 use crate::rules::gate::{Hold, Progress, Timeout};
+use crate::rules::propagation::Fault;
 use crate::telemetry::Metrics;
 
 /// Most holds end sooner, and are not worth an event before their release.
@@ -106,7 +107,7 @@ impl Reporter {
                 }
             }
         }
-        for Change { gate, action, record, .. } in write.changes() {
+        for change @ Change { gate, action, record, .. } in write.changes() {
             match action {
                 Action::Release { release, timeout, due } => {
                     if let Some(timeout) = *timeout {
@@ -134,6 +135,9 @@ impl Reporter {
                     self.event(node, Reason::JoinedUngated, &message);
                 }
                 Action::Stamp => tracing::info!(node = node.name, gate, "stamped the hold's start"),
+                Action::PropagateFromPolicy | Action::PropagateFromMachine => {
+                    propagated(node, change, "propagated");
+                }
                 Action::Note => {
                     let seen_ready = record.as_ref().is_some_and(|record| record.seen_ready);
                     tracing::info!(node = node.name, gate, seen_ready, "recorded an open gate");
@@ -191,6 +195,11 @@ impl Reporter {
         }
     }
 
+    pub fn propagation_fault(&self, node: &Node, fault: &Fault) {
+        tracing::warn!(node = node.name, fault = fault.to_string(), "cannot propagate as declared");
+        self.event(node, Reason::PropagationFailed, &format!("Cannot propagate taints: {fault}"));
+    }
+
     pub fn policy_invalid(&self, loaded: &Loaded, fault: &str) {
         let in_force = match loaded.settings {
             Some(_) => "The last good policy stays in force",
@@ -218,4 +227,17 @@ impl Reporter {
     fn event(&self, node: &Node, reason: Reason, message: &str) {
         self.events.on_node(&node.name, &node.uid, reason, message);
     }
+}
+
+pub fn propagated(node: &Node, change: &Change, outcome: &'static str) {
+    let put: Vec<_> = change.put.iter().map(ToString::to_string).collect();
+    let removed: Vec<_> = change.remove.iter().map(ToString::to_string).collect();
+    let source = if change.action == Action::PropagateFromMachine { "machine" } else { "policy" };
+    tracing::info!(
+        node = node.name,
+        source,
+        put = put.join(","),
+        removed = removed.join(","),
+        "{outcome}"
+    );
 }

@@ -12,7 +12,7 @@ use crate::cluster::{Cluster, Index, Loaded, state};
 use crate::model::TaintId;
 use crate::policy::Mode;
 use crate::rules::state::State;
-use crate::rules::{Settings, tolerations};
+use crate::rules::{Settings, propagation, tolerations};
 
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 /// Events expire after an hour, and a standing problem must stay in sight.
@@ -61,10 +61,17 @@ impl StateKeeper {
         let is_on_a_node = |id: &TaintId| {
             index.nodes().any(|(_, node)| node.taints.iter().any(|taint| taint.has_id(id)))
         };
-        let next = State {
+        let (policy, now) = (&settings.policy, Timestamp::now());
+        let mut next = State {
             policy: loaded.policy_text.as_deref().map(str::to_owned),
-            ..state.follow(&settings.policy, index.daemon_sets(), is_on_a_node, Timestamp::now())
+            ..State::clone(state)
         };
+        if policy.mode == Mode::Enforce {
+            let nodes =
+                index.nodes().map(|(_, node)| (node, index.machine_of(node).ok().flatten()));
+            next.declared = propagation::follow(&state.declared, policy, nodes, now);
+        }
+        let next = next.follow(policy, index.daemon_sets(), is_on_a_node, now);
         let data = next.write();
         let next = Settings { state: Some(Arc::new(next)), ..settings.clone() };
         self.tell_pending(&next, loaded, index, reporter);

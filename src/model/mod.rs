@@ -5,6 +5,7 @@
 
 mod duration;
 mod labels;
+mod machine;
 pub mod names;
 mod node;
 mod object;
@@ -20,6 +21,7 @@ mod workload;
 
 pub use duration::{Brief, later, whole_second};
 pub use labels::Labels;
+pub use machine::{Machine, NodeClaim};
 pub use node::{CsiNode, Node};
 pub use object::{Annotations, ObjectId, ResourceVersion};
 pub use pod::{Owner, PlacedPod, Pod};

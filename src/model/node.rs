@@ -20,6 +20,8 @@ pub struct Node {
     /// `None` while the Node has no annotations at all, which a patch must know.
     pub annotations: Option<Annotations>,
     pub taints: Vec<Taint>,
+    pub cordoned: bool,
+    pub provider_id: String,
     pub boot_id: String,
     pub conditions: Vec<Condition>,
     /// The resources of which more than zero is allocatable.
@@ -102,6 +104,8 @@ impl From<wire::Node> for Node {
                 .annotations
                 .map(|all| all.into_iter().filter(|(key, _)| is_kept(key)).collect()),
             taints: spec.taints,
+            cordoned: spec.unschedulable,
+            provider_id: spec.provider_id,
             boot_id: status.node_info.boot_id,
             conditions: conditions.collect(),
             allocatable: allocatable.map(|(name, _)| name.into()).collect(),
@@ -170,6 +174,9 @@ pub(super) mod wire {
     pub struct Spec {
         #[serde(deserialize_with = "or_default")]
         pub taints: Vec<Taint>,
+        pub unschedulable: bool,
+        #[serde(rename = "providerID")]
+        pub provider_id: String,
     }
 
     #[derive(Default, Deserialize)]

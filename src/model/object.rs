@@ -27,6 +27,11 @@ impl ObjectId {
 #[serde(from = "Option<String>")]
 pub struct ResourceVersion(u64);
 
+impl ResourceVersion {
+    /// For a change of which we know only that we missed it.
+    pub const LATEST: Self = Self(u64::MAX);
+}
+
 impl From<Option<String>> for ResourceVersion {
     fn from(text: Option<String>) -> Self {
         Self(text.and_then(|text| text.parse().ok()).unwrap_or_default())

@@ -3,16 +3,20 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::{Node, ObjectId, Sighting, Since};
+use super::{Node, ObjectId, ResourceVersion, Sighting, Since};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
     /// The DaemonSet that controls the pod.
     DaemonSet(ObjectId),
+    /// A static pod.
+    Node,
+    StatefulSet,
     Other,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "a pod can be any mix of these")]
 pub struct Pod {
     pub id: ObjectId,
     pub owner: Owner,
@@ -21,6 +25,8 @@ pub struct Pod {
     pub terminating: bool,
     /// It has succeeded or failed.
     pub finished: bool,
+    /// It has the condition `DisruptionTarget`.
+    pub evicted: bool,
     /// We saw its Node deleted, so a Node of that name is now another one.
     pub outlived_node: bool,
 }
@@ -48,27 +54,37 @@ impl Pod {
 pub struct PlacedPod {
     pub node: Option<String>,
     pub pod: Pod,
+    pub version: ResourceVersion,
 }
 
 impl From<wire::Pod> for PlacedPod {
     fn from(wire::Pod { metadata, spec, status }: wire::Pod) -> Self {
         let id = |uid| ObjectId::new(&metadata.namespace, uid);
-        let owner = metadata
-            .owner_references
-            .iter()
-            .find(|owner| owner.controller && owner.kind == "DaemonSet")
-            .map_or(Owner::Other, |owner| Owner::DaemonSet(id(&owner.uid)));
-        let ready = status.conditions.iter().find(|it| it.kind == "Ready" && it.status == "True");
+        let controller = metadata.owner_references.iter().find(|owner| owner.controller);
+        let owner = match controller.map(|owner| (owner.kind.as_str(), &owner.uid)) {
+            Some(("DaemonSet", uid)) => Owner::DaemonSet(id(uid)),
+            Some(("StatefulSet", _)) => Owner::StatefulSet,
+            Some(("Node", _)) => Owner::Node,
+            _ if metadata.annotations.mirror.is_some() => Owner::Node,
+            _ => Owner::Other,
+        };
+        let holds =
+            |kind| status.conditions.iter().find(|it| it.kind == kind && it.status == "True");
         let pod = Pod {
             id: id(&metadata.uid),
             owner,
             created: metadata.creation_timestamp.unwrap_or_default(),
-            ready: ready.map(|ready| Since::reported(ready.last_transition_time)),
+            ready: holds("Ready").map(|ready| Since::reported(ready.last_transition_time)),
             terminating: metadata.deletion_timestamp.is_some(),
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+            evicted: holds("DisruptionTarget").is_some(),
             outlived_node: false,
         };
-        Self { node: spec.node_name.filter(|name| !name.is_empty()), pod }
+        Self {
+            node: spec.node_name.filter(|name| !name.is_empty()),
+            pod,
+            version: metadata.resource_version,
+        }
     }
 }
 
@@ -77,6 +93,7 @@ mod wire {
     use serde::Deserialize;
     use serde::de::IgnoredAny;
 
+    use crate::model::ResourceVersion;
     use crate::model::node::wire::Condition;
 
     #[derive(Default, Deserialize)]
@@ -95,6 +112,14 @@ mod wire {
         pub creation_timestamp: Option<Timestamp>,
         pub deletion_timestamp: Option<IgnoredAny>,
         pub owner_references: Vec<OwnerReference>,
+        pub resource_version: ResourceVersion,
+        pub annotations: Annotations,
+    }
+
+    #[derive(Default, Deserialize)]
+    pub struct Annotations {
+        #[serde(rename = "kubernetes.io/config.mirror")]
+        pub mirror: Option<IgnoredAny>,
     }
 
     #[derive(Default, Deserialize)]

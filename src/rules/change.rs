@@ -12,7 +12,7 @@ use crate::model::{Node, Record, Release, Taint, TaintId, names};
 /// one, the others can still be made.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Change {
-    /// The gate that it is made for.
+    /// The gate that it is made for. Empty for propagation.
     pub gate: String,
     pub action: Action,
     pub remove: Vec<TaintId>,
@@ -20,6 +20,8 @@ pub struct Change {
     pub put: Vec<Taint>,
     /// The gate's new entry in `taintwarden.io/released`.
     pub record: Option<Record>,
+    /// Another annotation to write.
+    pub annotation: Option<(&'static str, String)>,
 }
 
 /// What a change means, for those who report it.
@@ -41,11 +43,20 @@ pub enum Action {
     Ungated,
     /// Only brings the record up to date.
     Note,
+    PropagateFromPolicy,
+    PropagateFromMachine,
 }
 
 impl Change {
     pub fn new(gate: &str, action: Action) -> Self {
-        Self { gate: gate.to_owned(), action, remove: Vec::new(), put: Vec::new(), record: None }
+        Self {
+            gate: gate.to_owned(),
+            action,
+            remove: Vec::new(),
+            put: Vec::new(),
+            record: None,
+            annotation: None,
+        }
     }
 
     /// Removes a gate's taints from the node and records how the hold ended.
@@ -110,12 +121,22 @@ fn annotations_after(node: &Node, changes: &[Change]) -> Vec<(&'static str, Stri
             records.get_or_insert_with(|| node.records()).set(&change.gate, record);
         }
     }
-    records.map(|records| (names::RELEASED, records.to_string())).into_iter().collect()
+    let others = changes.iter().filter_map(|change| change.annotation.clone());
+    others.chain(records.map(|records| (names::RELEASED, records.to_string()))).collect()
 }
 
 /// A path from its parts, each escaped, so that a key with `/` or `~` stays one key.
 pub(super) fn pointer(path: &[&str]) -> PointerBuf {
     PointerBuf::from_tokens(path.iter().copied())
+}
+
+/// Sets an annotation of an object under admission, which may lack the map, or all metadata.
+pub(super) fn annotate(metadata: Option<&Value>, key: &str, value: &str) -> PatchOperation {
+    match metadata.filter(|it| it.is_object()).map(|metadata| metadata.get("annotations")) {
+        Some(Some(Value::Object(_))) => add(&["metadata", "annotations", key], value.into()),
+        Some(_) => add(&["metadata", "annotations"], json!({key: value})),
+        None => add(&["metadata"], json!({"annotations": {key: value}})),
+    }
 }
 
 pub(super) fn add(path: &[&str], value: Value) -> PatchOperation {

@@ -7,12 +7,14 @@ pub mod admission;
 pub mod change;
 pub mod checkup;
 pub mod diagnosis;
+pub mod disruption;
 #[cfg(test)]
 pub mod fixtures;
 pub mod gate;
 pub mod intervention;
 pub mod machine_taints;
 pub mod placement;
+pub mod propagation;
 mod settings;
 pub mod state;
 pub mod tolerations;

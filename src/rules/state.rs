@@ -8,6 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::propagation::Declaration;
 use super::tolerations;
 use crate::model::{TaintId, Workload, later, names, whole_second};
 use crate::policy::{Gate, Mode, Policy};
@@ -30,6 +31,9 @@ pub struct State {
     #[serde(skip)]
     pub stopped: bool,
     pub keys: BTreeMap<TaintId, KeyState>,
+    /// The taints that propagation may remove.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub declared: Vec<Declaration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -139,7 +143,9 @@ impl State {
         }
         for (id, before) in &self.keys {
             let since = if before.status == Status::Retired { before.since } else { since };
-            if now < later(since, RETIRED_MEMORY) || is_on_a_node(id) {
+            // Or it would be removed as retired and put back as declared, without end.
+            let is_taken_over = self.declared.iter().any(|it| it.kept() == Some(id));
+            if !is_taken_over && (now < later(since, RETIRED_MEMORY) || is_on_a_node(id)) {
                 let gate = before.gate.clone();
                 let retired = KeyState { gate, status: Status::Retired, since, injects: None };
                 keys.entry(id.clone()).or_insert(retired);

@@ -130,8 +130,10 @@ impl Server {
         let client = cluster.client.clone();
         self.health.wait_for(controller::CACHES);
         self.tasks.spawn("event poster", controller::post_events(client.clone(), queued));
-        self.tasks.spawn("watches", cluster::feed(client, machines, self.loaded.clone(), sender));
-        let controller = Controller::new(cluster, leadership, events, self.metrics.clone());
+        self.tasks
+            .spawn("watches", cluster::feed(client, machines.clone(), self.loaded.clone(), sender));
+        let controller = Controller::new(cluster, leadership, events, self.metrics.clone())
+            .with_management(machines);
         let run = controller.run(self.loaded.clone(), observations, self.health.clone());
         self.tasks.try_spawn("controller", run);
     }

@@ -6,10 +6,11 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::Outcome;
-use crate::model::Node;
+use crate::model::{Node, Taint};
 use crate::policy::Mode;
 use crate::rules::Settings;
-use crate::rules::change::add;
+use crate::rules::change::{add, annotate};
+use crate::rules::propagation::{self, Source};
 
 pub(super) fn admit(
     settings: &Settings,
@@ -31,6 +32,19 @@ pub(super) fn admit(
             taints.push(taint);
         }
     }
+    let declared = propagation::for_new_node(&settings.policy, &node);
+    let is_new = |new: &&Taint| !node.taints.iter().any(|taint| taint.is_same(new));
+    for taint in declared.iter().map(|it| &it.taint).filter(is_new) {
+        let action = format!("add the taint {taint} from nodeTaints");
+        match settings.mode() {
+            Mode::Enforce => {
+                outcome.actions.push(action);
+                taints.push(taint.clone());
+            }
+            Mode::Audit => outcome.audit(&action),
+            Mode::Release => {}
+        }
+    }
     outcome.patch = if !node.taints.is_empty() {
         taints.iter().map(|taint| add(&["spec", "taints", "-"], json!(taint))).collect()
     } else if taints.is_empty() {
@@ -40,6 +54,12 @@ pub(super) fn admit(
     } else {
         vec![add(&["spec"], json!({"taints": taints}))]
     };
+    let (key, tracked) = (Source::Policy.annotation(), propagation::tracking_text(&declared));
+    let is_initialized_here = !declared.is_empty() && settings.mode() == Mode::Enforce;
+    if is_initialized_here && node.annotation(key) != Some(&tracked) {
+        let object: serde_json::Value = serde_json::from_str(object.get())?;
+        outcome.patch.push(annotate(object.get("metadata"), key, &tracked));
+    }
     Ok(outcome)
 }
 

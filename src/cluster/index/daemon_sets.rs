@@ -1,0 +1,100 @@
+//! DaemonSets, and how fresh they are.
+
+use super::{Index, List, Touched};
+use crate::cluster::watch::Update;
+use crate::model::{ResourceVersion, Workload};
+
+/// A Node's event can overtake that of an earlier DaemonSet. A consistent list, begun after a Node
+/// was seen, tells which version the DaemonSet watch must reach to be no older than that Node.
+#[derive(Debug, Default)]
+pub(super) struct Freshness {
+    /// Counts the Nodes' appearances and changes of labels.
+    tick: u64,
+    /// The newest version that the DaemonSet watch has brought.
+    reached: ResourceVersion,
+    /// The tick at which the latest list began, and the newest version in it.
+    awaited: Option<(u64, ResourceVersion)>,
+    confirmed: u64,
+}
+
+impl Freshness {
+    pub(super) fn next_tick(&mut self) -> u64 {
+        self.tick += 1;
+        self.tick
+    }
+
+    pub(super) fn covers(&self, tick: u64) -> bool {
+        tick <= self.confirmed
+    }
+}
+
+impl Index {
+    /// The tick to pass to [`Self::confirm`] for a list that begins now, unless the last list is
+    /// still being waited for.
+    pub fn tick(&self) -> Option<u64> {
+        self.freshness.awaited.is_none().then_some(self.freshness.tick)
+    }
+
+    /// Takes in the newest version in a consistent list of the DaemonSets that began at `tick`.
+    pub fn confirm(&mut self, tick: u64, newest: ResourceVersion) -> Vec<Touched> {
+        self.freshness.awaited = Some((tick, newest));
+        self.newly_confirmed()
+    }
+
+    fn newly_confirmed(&mut self) -> Vec<Touched> {
+        let Freshness { awaited, reached, confirmed, .. } = &mut self.freshness;
+        let Some((tick, _)) = awaited.take_if(|(_, newest)| newest <= reached) else {
+            return Vec::new();
+        };
+        let before = std::mem::replace(confirmed, tick);
+        // Those that came too late for this list are woken too, to ask for the next.
+        let waiting = self.by_node.iter().filter(|(_, entry)| entry.placed > before);
+        waiting.map(|(name, _)| Touched::Node(name.clone())).collect()
+    }
+
+    pub(super) fn apply_daemon_set(&mut self, update: Update<Workload>) -> Vec<Touched> {
+        let has_changed = match update {
+            Update::Listing => {
+                self.lists.daemon_sets = List::default();
+                self.freshness.reached = ResourceVersion::default();
+                false
+            }
+            Update::Seen(daemon_set, _, version) => {
+                self.lists.daemon_sets.note(|| daemon_set.id);
+                self.freshness.reached = self.freshness.reached.max(version);
+                self.put_daemon_set(daemon_set)
+            }
+            Update::Unreadable(version) => {
+                self.freshness.reached = self.freshness.reached.max(version);
+                false
+            }
+            Update::Deleted(daemon_set) => {
+                self.daemon_sets.retain(|known| known.id != daemon_set.id);
+                true
+            }
+            Update::Listed => {
+                let shown = self.lists.daemon_sets.complete();
+                self.daemon_sets.retain(|known| shown.contains(&known.id));
+                // What the watch was to reach may have been deleted in the gap.
+                self.freshness.awaited = None;
+                true
+            }
+        };
+        let mut touched = self.newly_confirmed();
+        touched.extend((has_changed && self.is_synced()).then_some(Touched::Everything));
+        touched
+    }
+
+    /// Whether anything that a decision reads has changed. A status update changes nothing.
+    fn put_daemon_set(&mut self, new: Workload) -> bool {
+        let place = self.daemon_sets.binary_search_by(|known| {
+            (&known.namespace, &known.name).cmp(&(&new.namespace, &new.name))
+        });
+        match place.map(|at| self.daemon_sets.get_mut(at)) {
+            Ok(Some(known)) if *known != new => *known = new,
+            Ok(_) => return false,
+            Err(at) => self.daemon_sets.insert(at, new),
+        }
+        true
+    }
+}

@@ -1,0 +1,147 @@
+//! Machines and NodeClaims, and the Nodes that they stand for.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{Index, Touched};
+use crate::cluster::watch::Update;
+use crate::model::{Machine, Node, NodeClaim};
+use crate::rules::disruption::{self, Reason};
+use crate::rules::propagation::{Fault, MachineOf};
+
+#[derive(Debug, Default)]
+pub(super) struct Machines {
+    is_listed: bool,
+    by_provider_id: HashMap<Box<str>, Vec<Machine>>,
+    /// Under which provider ID each Machine is kept, by namespace and name.
+    provider_ids: HashMap<(String, String), Box<str>>,
+    nodes_by_provider_id: HashMap<Box<str>, Vec<Arc<str>>>,
+}
+
+impl Machines {
+    pub(super) fn apply(&mut self, update: Update<Machine>) -> Vec<Touched> {
+        let (machine, exists) = match update {
+            Update::Listing => {
+                let nodes_by_provider_id = std::mem::take(&mut self.nodes_by_provider_id);
+                *self = Self { nodes_by_provider_id, ..Self::default() };
+                return Vec::new();
+            }
+            Update::Seen(machine, ..) => (machine, true),
+            Update::Unreadable(_) => return Vec::new(),
+            Update::Deleted(machine) => (machine, false),
+            Update::Listed => {
+                self.is_listed = true;
+                return vec![Touched::Everything];
+            }
+        };
+        let key = (machine.namespace.clone(), machine.name.clone());
+        let mut touched = Vec::new();
+        if let Some(before) = self.provider_ids.remove(&key) {
+            retain(&mut self.by_provider_id, &before, |it| {
+                (&it.namespace, &it.name) != (&key.0, &key.1)
+            });
+            touched = self.nodes_of(&before);
+        }
+        if exists && !machine.provider_id.is_empty() {
+            let id = Box::<str>::from(machine.provider_id.as_str());
+            touched.extend(self.nodes_of(&id));
+            self.provider_ids.insert(key, id.clone());
+            self.by_provider_id.entry(id).or_default().push(machine);
+        }
+        touched
+    }
+
+    /// Files a node under its new provider ID, and tells which nodes share or shared one with it.
+    pub(super) fn move_node(&mut self, name: &Arc<str>, before: &str, after: &str) -> Vec<Touched> {
+        if before == after {
+            return Vec::new();
+        }
+        retain(&mut self.nodes_by_provider_id, before, |it| it != name);
+        let touched = [before, after].into_iter().flat_map(|id| self.nodes_of(id)).collect();
+        if !after.is_empty() {
+            self.nodes_by_provider_id.entry(after.into()).or_default().push(name.clone());
+        }
+        touched
+    }
+
+    fn nodes_of(&self, provider_id: &str) -> Vec<Touched> {
+        let nodes = self.nodes_by_provider_id.get(provider_id).into_iter().flatten();
+        nodes.cloned().map(Touched::Node).collect()
+    }
+}
+
+fn retain<T>(map: &mut HashMap<Box<str>, Vec<T>>, key: &str, keep: impl FnMut(&T) -> bool) {
+    if let Some(list) = map.get_mut(key) {
+        list.retain(keep);
+        if list.is_empty() {
+            map.remove(key);
+        }
+    }
+}
+
+/// Karpenter's reason for removing a node.
+#[derive(Debug)]
+pub(super) struct Claimed {
+    provider_id: String,
+    reason: Reason,
+}
+
+impl Index {
+    /// Half a list could hide a second Machine or Node, so until both are whole there is none.
+    pub fn machine_of(&self, node: &Node) -> MachineOf<'_> {
+        let Machines { is_listed, by_provider_id, nodes_by_provider_id, .. } = &self.machines;
+        let id = node.provider_id.as_str();
+        let candidates =
+            by_provider_id.get(id).filter(|_| *is_listed && self.lists.nodes.is_complete());
+        let mut owners = candidates.into_iter().flatten().filter(|machine| machine.owns(node));
+        let Some(machine) = owners.next() else { return Ok(None) };
+        if owners.next().is_some() {
+            Err(Fault::Ambiguous("Machine"))
+        } else if nodes_by_provider_id.get(id).is_some_and(|nodes| nodes.len() > 1) {
+            Err(Fault::Ambiguous("Node"))
+        } else {
+            Ok(Some(machine))
+        }
+    }
+
+    /// A reason is kept until its Node goes, which may be after the claim has.
+    pub(super) fn apply_claim(&mut self, update: Update<NodeClaim>, now: Timestamp) {
+        let (claim, exists) = match update {
+            Update::Seen(claim, ..) => (claim, true),
+            Update::Deleted(claim) => {
+                (NodeClaim { deleted: claim.deleted.or(Some(now)), ..claim }, false)
+            }
+            Update::Listing => {
+                let by_node = &self.by_node;
+                let has_node = |name: &str| by_node.get(name).is_some_and(|it| it.node.is_some());
+                return self.claims_by_node.retain(|name, _| has_node(name));
+            }
+            Update::Unreadable(_) | Update::Listed => return,
+        };
+        let is_needed =
+            exists || self.node(&claim.node_name).is_some_and(|it| claims(&claim.provider_id, it));
+        let reason = disruption::claimed_reason(&claim).filter(|_| is_needed);
+        let NodeClaim { node_name, provider_id, .. } = claim;
+        if let Some(reason) = reason.filter(|_| !node_name.is_empty()) {
+            self.claims_by_node.insert(node_name, Claimed { provider_id, reason });
+        } else if self
+            .claims_by_node
+            .get(&node_name)
+            .is_some_and(|it| it.provider_id == provider_id)
+        {
+            self.claims_by_node.remove(&node_name);
+        }
+    }
+
+    pub(super) fn take_claimed_reason(&mut self, node: &Node) -> Option<Reason> {
+        let claimed = self.claims_by_node.remove(&node.name)?;
+        claims(&claimed.provider_id, node).then_some(claimed.reason)
+    }
+}
+
+/// A claim can outlive its Node, and must not speak for a later one of the same name.
+fn claims(provider_id: &str, node: &Node) -> bool {
+    provider_id.is_empty() || provider_id == node.provider_id
+}

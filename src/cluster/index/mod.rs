@@ -1,0 +1,179 @@
+//! Slim facts of the whole cluster, by node.
+//!
+//! It does no I/O: observations go in, and it tells which nodes they concern. A relist is applied
+//! in place and swept at its end, so it never takes twice the memory.
+
+mod daemon_sets;
+mod machines;
+mod nodes;
+mod pods;
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::{HashMap, HashSet};
+use std::hash::Hash;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use self::daemon_sets::Freshness;
+use self::machines::{Claimed, Machines};
+use super::watch::Update;
+use crate::model::{
+    CsiNode, Machine, Node, NodeClaim, ObjectId, PlacedPod, Pod, ResourceVersion, Workload,
+};
+use crate::rules::disruption::{Disruption, Drain};
+use crate::rules::gate::{Caches, Facts};
+
+#[derive(Debug)]
+pub enum Observation {
+    Node(Update<Node>),
+    Pod(Update<PlacedPod>),
+    DaemonSet(Update<Workload>),
+    CsiNode(Update<CsiNode>),
+    Machine(Update<Machine>),
+    NodeClaim(Update<NodeClaim>),
+}
+
+/// What an observation calls for another look at.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Touched {
+    Node(Arc<str>),
+    /// The Node is gone. Another may have its name already.
+    Gone(Box<Disruption>),
+    Everything,
+}
+
+#[derive(Debug, Default)]
+pub struct Index {
+    by_node: HashMap<Arc<str>, Entry>,
+    /// Sorted by namespace and name.
+    daemon_sets: Vec<Workload>,
+    machines: Machines,
+    /// Only the nodes that Karpenter gives a reason for.
+    claims_by_node: HashMap<String, Claimed>,
+    lists: Lists,
+    freshness: Freshness,
+    /// The newest version that the Node watch has brought.
+    nodes_reached: ResourceVersion,
+}
+
+/// All that is known under one node name. Pods can arrive before their Node, and outlive it.
+#[derive(Debug, Default)]
+struct Entry {
+    node: Option<Box<Node>>,
+    pods: Vec<Pod>,
+    csi_drivers: Vec<String>,
+    drain: Drain,
+    /// The tick at which the Node appeared, or its labels last changed.
+    placed: u64,
+}
+
+#[derive(Debug, Default)]
+struct Lists {
+    nodes: List<String>,
+    pods: List<ObjectId>,
+    daemon_sets: List<ObjectId>,
+    has_csi_nodes: bool,
+}
+
+/// What the list under way has shown. `None` once it is complete.
+#[derive(Debug)]
+struct List<K>(Option<HashSet<K>>);
+
+impl<K> Default for List<K> {
+    fn default() -> Self {
+        Self(Some(HashSet::new()))
+    }
+}
+
+impl<K: Hash + Eq> List<K> {
+    fn note(&mut self, key: impl FnOnce() -> K) {
+        if let Some(shown) = &mut self.0 {
+            shown.insert(key());
+        }
+    }
+
+    fn complete(&mut self) -> HashSet<K> {
+        self.0.take().unwrap_or_default()
+    }
+
+    fn is_complete(&self) -> bool {
+        self.0.is_none()
+    }
+}
+
+impl Index {
+    pub fn apply(&mut self, observation: Observation) -> Vec<Touched> {
+        let now = Timestamp::now();
+        match observation {
+            Observation::Node(update) => self.apply_node(update, now),
+            Observation::Pod(update) => self.apply_pod(update, now).into_iter().collect(),
+            Observation::DaemonSet(update) => self.apply_daemon_set(update),
+            Observation::CsiNode(update) => self.apply_csi_node(update).into_iter().collect(),
+            Observation::Machine(update) => self.machines.apply(update),
+            Observation::NodeClaim(update) => {
+                self.apply_claim(update, now);
+                Vec::new()
+            }
+        }
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.by_node.get(name)?.node.as_deref()
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = (&Arc<str>, &Node)> {
+        self.by_node.iter().filter_map(|(name, entry)| Some((name, entry.node.as_deref()?)))
+    }
+
+    pub fn daemon_sets(&self) -> &[Workload] {
+        &self.daemon_sets
+    }
+
+    /// Whether every list that all gates need is complete.
+    pub fn is_synced(&self) -> bool {
+        let Lists { nodes, pods, daemon_sets, .. } = &self.lists;
+        nodes.is_complete() && pods.is_complete() && daemon_sets.is_complete()
+    }
+
+    pub fn facts(&self, name: &str) -> Option<Facts<'_>> {
+        let entry = self.by_node.get(name)?;
+        Some(Facts {
+            node: entry.node.as_deref()?,
+            pods: &entry.pods,
+            csi_drivers: self.lists.has_csi_nodes.then_some(&entry.csi_drivers),
+            daemon_sets: &self.daemon_sets,
+            caches: match entry.placed {
+                _ if !self.is_synced() => Caches::Syncing,
+                placed if !self.freshness.covers(placed) => Caches::Unconfirmed,
+                _ => Caches::Current,
+            },
+        })
+    }
+
+    /// The shared copy of a node's name.
+    fn key(&self, name: &str) -> Arc<str> {
+        self.by_node.get_key_value(name).map_or_else(|| name.into(), |(key, _)| key.clone())
+    }
+
+    fn drop_if_empty(&mut self, name: &str) {
+        if self.by_node.get(name).is_some_and(Entry::is_empty) {
+            self.by_node.remove(name);
+        }
+    }
+
+    fn sweep(&mut self, mut prune: impl FnMut(&mut Entry)) {
+        self.by_node.retain(|_, entry| {
+            prune(entry);
+            !entry.is_empty()
+        });
+    }
+}
+
+impl Entry {
+    fn is_empty(&self) -> bool {
+        self.node.is_none() && self.pods.is_empty() && self.csi_drivers.is_empty()
+    }
+}

@@ -1,0 +1,121 @@
+//! Nodes and their CSINodes.
+
+use jiff::Timestamp;
+
+use super::{Index, List, Touched};
+use crate::cluster::watch::Update;
+use crate::model::{CsiNode, Node, Sighting};
+use crate::rules::disruption::{self, Disruption, Moment};
+
+impl Index {
+    /// Takes in the answer to our own write, so that the next decision does not wait for the watch.
+    pub fn written(&mut self, node: Node, now: Timestamp) {
+        if self.node(&node.name).is_some_and(|known| known.uid == node.uid) {
+            let moment = Moment { version: node.version, seen: now };
+            self.put_node(node, Sighting::Watched(now), moment);
+        }
+    }
+
+    pub(super) fn apply_node(&mut self, update: Update<Node>, now: Timestamp) -> Vec<Touched> {
+        // What a list shows happened at some time after the last thing that the watch brought.
+        let unwatched = Moment { version: self.nodes_reached, seen: now };
+        match update {
+            Update::Listing => {
+                self.lists.nodes = List::default();
+                Vec::new()
+            }
+            Update::Seen(node, sighting, version) => {
+                self.lists.nodes.note(|| node.name.clone());
+                let mut moment = unwatched;
+                if let Sighting::Watched(_) = sighting {
+                    (moment.version, self.nodes_reached) = (version, version);
+                }
+                let has_namesake = self.node(&node.name).is_some_and(|known| known.uid != node.uid);
+                let mut touched = Vec::new();
+                if has_namesake {
+                    touched = self.remove_node(&node.name, node.created, unwatched);
+                }
+                touched.extend(self.put_node(node, sighting, moment));
+                touched
+            }
+            Update::Unreadable(_) => Vec::new(),
+            Update::Deleted(node) => {
+                self.nodes_reached = node.version;
+                let (name, moment) =
+                    (node.name.clone(), Moment { version: node.version, seen: now });
+                // Its last state may be news.
+                self.written(node, now);
+                self.remove_node(&name, Timestamp::MAX, moment)
+            }
+            Update::Listed => {
+                let shown = self.lists.nodes.complete();
+                let names = self.nodes().map(|(name, _)| name.clone());
+                let vanished: Vec<_> = names.filter(|name| !shown.contains(&**name)).collect();
+                let gone =
+                    vanished.iter().flat_map(|it| self.remove_node(it, Timestamp::MAX, unwatched));
+                let touched = gone.chain([Touched::Everything]).collect();
+                self.nodes_reached =
+                    self.nodes().map(|(_, it)| it.version).max().unwrap_or_default();
+                touched
+            }
+        }
+    }
+
+    fn put_node(&mut self, node: Node, sighting: Sighting, moment: Moment) -> Vec<Touched> {
+        let name = self.key(&node.name);
+        let entry = self.by_node.entry(name.clone()).or_default();
+        let known = entry.node.as_deref();
+        let mut touched = Vec::new();
+        // A list is believed even when it is older, as after a restore of etcd.
+        let is_stale = matches!(sighting, Sighting::Watched(_))
+            && known.is_some_and(|known| known.version > node.version);
+        if !is_stale {
+            if known.is_none_or(|known| known.labels != node.labels) {
+                entry.placed = self.freshness.next_tick();
+            }
+            let before = known.map_or("", |known| &known.provider_id);
+            touched = self.machines.move_node(&name, before, &node.provider_id);
+            entry.drain.see_node(&node, moment);
+            entry.node = Some(Box::new(node.observed(known, sighting)));
+        }
+        touched.push(Touched::Node(name));
+        touched
+    }
+
+    /// Forgets a Node, and counts the pods that lose it: those made before `succeeded`.
+    fn remove_node(&mut self, name: &str, succeeded: Timestamp, moment: Moment) -> Vec<Touched> {
+        let key = self.key(name);
+        let Some(entry) = self.by_node.get_mut(name) else { return Vec::new() };
+        let Some(node) = entry.node.take() else { return Vec::new() };
+        let mut pods = std::mem::take(&mut entry.drain).end(moment);
+        for pod in entry.pods.iter_mut().filter(|pod| pod.created < succeeded) {
+            pods += u64::from(disruption::is_reschedulable(pod));
+            pod.outlived_node = true;
+        }
+        self.drop_if_empty(name);
+        let reason = disruption::reason(&node, self.take_claimed_reason(&node));
+        let mut touched = self.machines.move_node(&key, &node.provider_id, "");
+        touched.push(Touched::Gone(Box::new(Disruption { node: *node, pods, reason })));
+        touched
+    }
+
+    pub(super) fn apply_csi_node(&mut self, update: Update<CsiNode>) -> Option<Touched> {
+        let (name, drivers) = match update {
+            Update::Listing => {
+                self.lists.has_csi_nodes = false;
+                self.sweep(|entry| entry.csi_drivers.clear());
+                return None;
+            }
+            Update::Seen(CsiNode { name, drivers }, ..) => (self.key(&name), drivers),
+            Update::Unreadable(_) => return None,
+            Update::Deleted(CsiNode { name, .. }) => (self.key(&name), Vec::new()),
+            Update::Listed => {
+                self.lists.has_csi_nodes = true;
+                return Some(Touched::Everything);
+            }
+        };
+        self.by_node.entry(name.clone()).or_default().csi_drivers = drivers;
+        self.drop_if_empty(&name);
+        Some(Touched::Node(name))
+    }
+}

@@ -1,0 +1,54 @@
+//! Pods, under the node that they are bound to.
+
+use jiff::Timestamp;
+
+use super::{Entry, Index, List, Touched};
+use crate::cluster::watch::Update;
+use crate::model::{Owner, PlacedPod, Pod, ResourceVersion};
+use crate::rules::disruption::{self, Moment};
+
+impl Index {
+    pub(super) fn apply_pod(
+        &mut self,
+        update: Update<PlacedPod>,
+        now: Timestamp,
+    ) -> Option<Touched> {
+        let (PlacedPod { node, pod, version }, sighting) = match update {
+            Update::Listing => {
+                self.lists.pods = List::default();
+                return None;
+            }
+            Update::Seen(placed, sighting, _) => (placed, Some(sighting)),
+            Update::Unreadable(_) => return None,
+            Update::Deleted(placed) => (placed, None),
+            Update::Listed => {
+                let shown = self.lists.pods.complete();
+                let unwatched = Moment { version: ResourceVersion::LATEST, seen: now };
+                self.sweep(|Entry { pods, drain, .. }| {
+                    let vanished = pods.extract_if(.., |pod| !shown.contains(&pod.id));
+                    for _ in vanished.filter(disruption::is_reschedulable) {
+                        drain.see_departure(unwatched);
+                    }
+                });
+                return Some(Touched::Everything);
+            }
+        };
+        let name = self.key(&node?);
+        self.lists.pods.note(|| pod.id);
+        let entry = self.by_node.entry(name.clone()).or_default();
+        let at = entry.pods.iter().position(|known| known.id == pod.id);
+        let before = at.map(|at| entry.pods.swap_remove(at));
+        let after = sighting.map(|sighting| pod.observed(before.as_ref(), sighting));
+        // Doubling would waste more room than a node's few pods can earn back in time.
+        entry.pods.reserve_exact(after.iter().len());
+        entry.pods.extend(after);
+        if disruption::has_departed(before.as_ref(), after.as_ref()) {
+            entry.drain.see_departure(Moment { version, seen: now });
+        }
+        self.drop_if_empty(&name);
+        // Only a daemon's pod can change a verdict.
+        let is_daemon = |pod: &Pod| matches!(pod.owner, Owner::DaemonSet(_));
+        (before != after && before.iter().chain(&after).any(is_daemon))
+            .then_some(Touched::Node(name))
+    }
+}

@@ -1,0 +1,112 @@
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::model::Sighting;
+
+fn version(number: u32) -> ResourceVersion {
+    Some(number.to_string()).into()
+}
+
+fn facts<T: DeserializeOwned>(mut json: Value, number: u32) -> T {
+    json["metadata"]["resourceVersion"] = json!(number.to_string());
+    serde_json::from_value(json).unwrap()
+}
+
+fn watched<T: DeserializeOwned>(json: Value, number: u32) -> Update<T> {
+    Update::Seen(facts(json, number), Sighting::Watched(Timestamp::now()), version(number))
+}
+
+fn node(name: &str) -> Value {
+    json!({"metadata": {"name": name, "uid": name}, "spec": {"providerID": name}})
+}
+
+fn pod(uid: &str, node: &str, owner: &str) -> Value {
+    let owner = json!({"kind": owner, "uid": "owner", "controller": true});
+    json!({"metadata": {"uid": uid, "ownerReferences": [owner]}, "spec": {"nodeName": node}})
+}
+
+fn daemon_set(status: u32) -> Value {
+    json!({"metadata": {"name": "d"}, "spec": {"template": {"spec": {}}}, "status": {"numberReady": status}})
+}
+
+fn synced() -> Index {
+    let mut index = Index::default();
+    index.apply(Observation::Node(Update::Listed));
+    index.apply(Observation::Pod(Update::Listed));
+    index.apply(Observation::DaemonSet(Update::Listed));
+    index
+}
+
+fn pods_lost(touched: &[Touched]) -> Vec<u64> {
+    touched
+        .iter()
+        .filter_map(|it| if let Touched::Gone(gone) = it { Some(gone.pods) } else { None })
+        .collect()
+}
+
+#[test]
+fn a_pod_touches_its_own_node_alone_and_a_status_update_nothing() {
+    let mut index = synced();
+    index.apply(Observation::Node(watched(node("a"), 1)));
+    index.apply(Observation::Node(watched(node("b"), 2)));
+    let mut apply_pod = |json, number| index.apply(Observation::Pod(watched(json, number)));
+    assert_eq!(apply_pod(pod("p", "a", "DaemonSet"), 3), [Touched::Node("a".into())]);
+    assert_eq!(apply_pod(pod("p", "a", "DaemonSet"), 4), []);
+    assert_eq!(apply_pod(pod("q", "a", "ReplicaSet"), 5), []);
+    assert_eq!(
+        index.apply(Observation::DaemonSet(watched(daemon_set(0), 6))),
+        [Touched::Everything]
+    );
+    assert_eq!(index.apply(Observation::DaemonSet(watched(daemon_set(1), 7))), []);
+}
+
+#[test]
+fn a_node_is_unconfirmed_until_the_watch_has_reached_a_later_list() {
+    let mut index = synced();
+    let caches = |index: &Index| index.facts("a").unwrap().caches;
+    let too_early = index.tick().unwrap();
+    index.apply(Observation::Node(watched(node("a"), 9)));
+    index.confirm(too_early, version(0));
+    assert_eq!(caches(&index), Caches::Unconfirmed);
+    index.confirm(index.tick().unwrap(), version(8));
+    assert_eq!(caches(&index), Caches::Unconfirmed);
+    index.apply(Observation::DaemonSet(watched(daemon_set(0), 8)));
+    assert_eq!(caches(&index), Caches::Current);
+}
+
+#[test]
+fn pods_that_vanished_in_a_gap_count_once_whichever_list_ends_first() {
+    for pods_first in [true, false] {
+        let mut index = synced();
+        index.apply(Observation::Node(watched(node("a"), 1)));
+        index.apply(Observation::Pod(watched(pod("p", "a", "ReplicaSet"), 2)));
+        let mut relists = [
+            [Observation::Node(Update::Listing), Observation::Node(Update::Listed)],
+            [Observation::Pod(Update::Listing), Observation::Pod(Update::Listed)],
+        ];
+        relists.rotate_left(pods_first.into());
+        let touched: Vec<_> =
+            relists.into_iter().flatten().flat_map(|it| index.apply(it)).collect();
+        assert_eq!(pods_lost(&touched), [1]);
+        assert!(index.by_node.is_empty());
+    }
+}
+
+#[test]
+fn nothing_is_kept_of_a_node_that_is_gone_with_its_pods_and_its_claim() {
+    let mut index = synced();
+    let condition = json!({"type": "DisruptionReason", "status": "True", "reason": "Empty"});
+    let claim = json!({"metadata": {}, "status": {"nodeName": "a", "conditions": [condition]}});
+    index.apply(Observation::Node(watched(node("a"), 1)));
+    index.apply(Observation::Pod(watched(pod("p", "a", "ReplicaSet"), 2)));
+    assert_eq!(
+        pods_lost(&index.apply(Observation::Node(Update::Deleted(facts(node("a"), 3))))),
+        [1]
+    );
+    index.apply(Observation::NodeClaim(watched(claim.clone(), 4)));
+    index.apply(Observation::NodeClaim(Update::Deleted(facts(claim, 5))));
+    index.apply(Observation::Pod(Update::Deleted(facts(pod("p", "a", "ReplicaSet"), 6))));
+    assert!(index.by_node.is_empty() && index.claims_by_node.is_empty());
+    assert_eq!(format!("{:?}", index.machines), format!("{:?}", Machines::default()));
+}

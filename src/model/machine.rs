@@ -1,0 +1,157 @@
+//! What is kept of Cluster API's Machines and Karpenter's NodeClaims.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+
+use super::{MachineTaint, Node, ResourceVersion, later};
+
+const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
+const CLUSTER_NAMESPACE: &str = "cluster.x-k8s.io/cluster-namespace";
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(from = "wire::Object<wire::MachineSpec>")]
+pub struct Machine {
+    pub namespace: String,
+    pub name: String,
+    pub version: ResourceVersion,
+    /// Empty until its infrastructure exists.
+    pub provider_id: String,
+    pub taints: Vec<MachineTaint>,
+    /// It is paused or being deleted, and Cluster API leaves its Node alone.
+    pub is_idle: bool,
+    cluster: Option<String>,
+    node_name: Option<String>,
+}
+
+impl Machine {
+    /// Provider IDs can repeat across clusters, so whatever else either side says must agree too.
+    pub fn owns(&self, node: &Node) -> bool {
+        let agrees = |ours: Option<&str>, theirs| ours.zip(theirs).is_none_or(|(a, b)| a == b);
+        !self.provider_id.is_empty()
+            && self.provider_id == node.provider_id
+            && agrees(self.node_name.as_deref(), Some(node.name.as_str()))
+            && agrees(self.cluster.as_deref(), node.annotation(CLUSTER_NAME))
+            && agrees(Some(&self.namespace), node.annotation(CLUSTER_NAMESPACE))
+    }
+}
+
+impl From<wire::Object<wire::MachineSpec>> for Machine {
+    fn from(wire::Object { metadata, spec, status }: wire::Object<wire::MachineSpec>) -> Self {
+        // The condition also tells of a paused Cluster.
+        let is_paused = metadata.annotations.paused.is_some() || status.holds("Paused").is_some();
+        Self {
+            namespace: metadata.namespace,
+            name: metadata.name,
+            version: metadata.resource_version,
+            provider_id: spec.provider_id,
+            taints: spec.taints,
+            is_idle: is_paused || metadata.deletion_timestamp.is_some(),
+            cluster: spec.cluster_name,
+            node_name: status.node_ref.and_then(|reference| reference.name),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(from = "wire::Object<wire::ClaimSpec>")]
+pub struct NodeClaim {
+    /// Empty until its Node has registered.
+    pub node_name: String,
+    pub provider_id: String,
+    /// The reason of its condition `DisruptionReason`.
+    pub disruption: Option<String>,
+    pub expires: Option<Timestamp>,
+    pub deleted: Option<Timestamp>,
+}
+
+impl From<wire::Object<wire::ClaimSpec>> for NodeClaim {
+    fn from(wire::Object { metadata, spec, status }: wire::Object<wire::ClaimSpec>) -> Self {
+        let lifetime = spec.expire_after.parse::<SignedDuration>().ok();
+        Self {
+            disruption: status.holds("DisruptionReason").map(|condition| condition.reason.clone()),
+            node_name: status.node_name,
+            provider_id: status.provider_id,
+            expires: metadata.creation_timestamp.zip(lifetime).map(|(at, life)| later(at, life)),
+            deleted: metadata.deletion_timestamp,
+        }
+    }
+}
+
+mod wire {
+
+    use jiff::Timestamp;
+    use serde::Deserialize;
+    use serde::de::IgnoredAny;
+
+    use crate::model::{MachineTaint, ResourceVersion};
+
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    pub struct Object<Spec: Default> {
+        pub metadata: Metadata,
+        pub spec: Spec,
+        pub status: Status,
+    }
+
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    pub struct Metadata {
+        pub namespace: String,
+        pub name: String,
+        pub resource_version: ResourceVersion,
+        pub creation_timestamp: Option<Timestamp>,
+        pub deletion_timestamp: Option<Timestamp>,
+        pub annotations: Annotations,
+    }
+
+    #[derive(Default, Deserialize)]
+    pub struct Annotations {
+        #[serde(rename = "cluster.x-k8s.io/paused")]
+        pub paused: Option<IgnoredAny>,
+    }
+
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    pub struct MachineSpec {
+        pub cluster_name: Option<String>,
+        #[serde(rename = "providerID")]
+        pub provider_id: String,
+        pub taints: Vec<MachineTaint>,
+    }
+
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    pub struct ClaimSpec {
+        pub expire_after: String,
+    }
+
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    pub struct Status {
+        pub conditions: Vec<Condition>,
+        pub node_ref: Option<Reference>,
+        pub node_name: String,
+        #[serde(rename = "providerID")]
+        pub provider_id: String,
+    }
+
+    impl Status {
+        pub fn holds(&self, kind: &str) -> Option<&Condition> {
+            self.conditions.iter().find(|it| it.kind == kind && it.status == "True")
+        }
+    }
+
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    pub struct Condition {
+        #[serde(rename = "type")]
+        kind: String,
+        status: String,
+        pub reason: String,
+    }
+
+    #[derive(Deserialize)]
+    pub struct Reference {
+        pub name: Option<String>,
+    }
+}

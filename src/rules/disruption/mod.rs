@@ -1,0 +1,105 @@
+//! How many pods lose their node when it goes, and why it went.
+
+mod drain;
+mod labels;
+
+#[cfg(test)]
+mod tests;
+
+pub use self::drain::{Drain, Moment};
+pub use self::labels::{Pools, capacity_type};
+use crate::model::{Node, NodeClaim, Owner, Pod};
+
+const KARPENTER_DISRUPTED: &str = "karpenter.sh/disrupted";
+const SCALE_DOWN: &str = "ToBeDeletedByClusterAutoscaler";
+const OUTDATED_REVISION: &str = "node.cluster.x-k8s.io/outdated-revision";
+
+/// The first that applies is the reason.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Reason {
+    Underutilized,
+    Empty,
+    Drifted,
+    Expired,
+    ScaleDown,
+    Rollout,
+    Unhealthy,
+    Drained,
+    Deleted,
+}
+
+/// A Node that is gone, as it was last seen.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Disruption {
+    pub node: Node,
+    pub pods: u64,
+    pub reason: Reason,
+}
+
+/// `claimed` is what Karpenter says of the node.
+pub fn reason(node: &Node, claimed: Option<Reason>) -> Reason {
+    match claimed {
+        Some(reason) => reason,
+        None if has_taint(node, SCALE_DOWN) => Reason::ScaleDown,
+        None if node.cordoned && has_taint(node, OUTDATED_REVISION) => Reason::Rollout,
+        None if is_unhealthy(node) => Reason::Unhealthy,
+        None if node.cordoned => Reason::Drained,
+        None => Reason::Deleted,
+    }
+}
+
+/// Why Karpenter is removing a claim's node, if it says.
+pub fn claimed_reason(claim: &NodeClaim) -> Option<Reason> {
+    match claim.disruption.as_deref() {
+        Some("Underutilized") => Some(Reason::Underutilized),
+        Some("Empty") => Some(Reason::Empty),
+        Some("Drifted") => Some(Reason::Drifted),
+        // Karpenter sets no reason for expiry.
+        _ => (claim.deleted? >= claim.expires?).then_some(Reason::Expired),
+    }
+}
+
+/// Whether the pod would have to start elsewhere were its node to go now. As Karpenter has it, a
+/// StatefulSet's pod does until it is gone, since its successor waits for that.
+pub fn is_reschedulable(pod: &Pod) -> bool {
+    match pod.owner {
+        // It was counted with the Node that it outlived.
+        _ if pod.outlived_node => false,
+        Owner::DaemonSet(_) | Owner::Node => false,
+        Owner::StatefulSet => pod.terminating || !pod.finished,
+        Owner::Other => !pod.terminating && !pod.finished,
+    }
+}
+
+/// Whether a pod was made to leave between two sightings. One that ran to its end was not.
+pub fn has_departed(before: Option<&Pod>, after: Option<&Pod>) -> bool {
+    match (before, after) {
+        (_, Some(after)) if is_reschedulable(after) => false,
+        (Some(before), after) => {
+            is_reschedulable(before) && after.is_none_or(|it| it.terminating || it.evicted)
+        }
+        // A replica that starts half way through a drain still sees these.
+        (None, after) => {
+            after.is_some_and(|it| it.owner == Owner::Other && it.terminating && it.evicted)
+        }
+    }
+}
+
+/// Whether the node is on its way out, so that a pod which leaves it now is losing it.
+fn is_leaving(node: &Node) -> bool {
+    node.cordoned
+        || node.deleting
+        || has_taint(node, KARPENTER_DISRUPTED)
+        || has_taint(node, SCALE_DOWN)
+        // A reclaimed spot instance shuts its pods down before anyone deletes its Node.
+        || is_unhealthy(node)
+}
+
+fn is_unhealthy(node: &Node) -> bool {
+    ["False", "Unknown"].iter().any(|status| node.condition("Ready", status).is_some())
+}
+
+fn has_taint(node: &Node, key: &str) -> bool {
+    node.taints.iter().any(|taint| taint.key == key)
+}
