@@ -32,9 +32,14 @@ impl Tasks {
         let (id, cause) = match self.running.join_next_with_id().await {
             Some(Ok((id, result))) => (id, result.err().unwrap_or_else(|| anyhow!("it returned"))),
             Some(Err(panic)) => (panic.id(), panic.into()),
-            None => return anyhow!("nothing is running"),
+            None => return std::future::pending().await,
         };
         cause.context(format!("the {} stopped", self.names.get(&id).unwrap_or(&"task")))
+    }
+
+    /// Waits for tasks that have been told to end.
+    pub async fn all_ended(&mut self) {
+        while self.running.join_next().await.is_some() {}
     }
 }
 

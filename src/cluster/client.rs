@@ -9,7 +9,7 @@ use kube::core::Status;
 use kube::{Client, Config};
 
 const DEFAULT_NAMESPACE: &str = "taintwarden-system";
-const CALL_DEADLINE: Duration = Duration::from_secs(10);
+pub(super) const CALL_DEADLINE: Duration = Duration::from_secs(10);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 /// Longer than a watch may last, so it only ends a connection that has gone dead.
 const READ_DEADLINE: Duration = Duration::from_secs(90);
@@ -72,6 +72,11 @@ pub enum CallError {
 }
 
 impl CallError {
+    /// Whether someone else wrote the object first.
+    pub fn is_conflict(&self) -> bool {
+        self.code() == Some(409)
+    }
+
     /// The HTTP status, if there was an answer.
     pub fn code(&self) -> Option<u16> {
         match self {

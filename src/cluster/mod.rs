@@ -2,6 +2,7 @@
 
 mod client;
 pub mod custom;
+mod election;
 mod feeds;
 mod index;
 mod leadership;
@@ -10,14 +11,17 @@ mod registration;
 pub mod settings;
 pub mod snapshot;
 pub mod state;
+mod upkeep;
 pub mod watch;
 
 pub use client::{CallError, Cluster, call};
+pub use election::Election;
 pub use feeds::feed;
 pub use index::{Index, Observation, Touched};
 pub use leadership::Leadership;
 pub use registration::Registration;
 pub use settings::Loaded;
+pub use upkeep::{Changes, Complaint, own_metadata, save};
 
 pub const POLICY_CONFIG_MAP: &str = "taintwarden-policy";
 

@@ -2,27 +2,32 @@
 
 use std::collections::BTreeSet;
 
-use parking_lot::Mutex;
+use tokio::sync::watch;
 
 #[derive(Debug, Default)]
 pub struct Health {
-    awaited: Mutex<BTreeSet<&'static str>>,
+    awaited: watch::Sender<BTreeSet<&'static str>>,
 }
 
 impl Health {
     /// Keeps the server unready until [`Self::done`] is called with the same words.
     pub fn wait_for(&self, what: &'static str) {
-        self.awaited.lock().insert(what);
+        self.awaited.send_if_modified(|awaited| awaited.insert(what));
     }
 
     pub fn done(&self, what: &'static str) {
-        let mut awaited = self.awaited.lock();
-        if awaited.remove(what) && awaited.is_empty() {
+        if self.awaited.send_if_modified(|it| it.remove(what)) && self.awaited.borrow().is_empty() {
             tracing::info!("ready");
         }
     }
 
+    /// Waits until [`Self::done`] has been called with these words.
+    pub async fn reached(&self, what: &'static str) {
+        // It fails only without a sender, and `self` is one.
+        let _ = self.awaited.subscribe().wait_for(|awaited| !awaited.contains(what)).await;
+    }
+
     pub fn awaited(&self) -> Vec<&'static str> {
-        self.awaited.lock().iter().copied().collect()
+        self.awaited.borrow().iter().copied().collect()
     }
 }

@@ -7,13 +7,15 @@ use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
 };
+use serde::{Deserialize, Serialize};
 
 use crate::model::later;
 
 /// An API server whose clock is behind must accept a new certificate too.
-const BACKDATING: SignedDuration = SignedDuration::from_hours(-1);
+pub(super) const BACKDATING: SignedDuration = SignedDuration::from_hours(-1);
 
 /// A certificate and its private key, in PEM. It has no `Debug`, so that no log can show the key.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pair {
     pub certificate: String,
     pub key: String,

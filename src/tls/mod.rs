@@ -1,7 +1,11 @@
 //! The certificate that the webhook serves: where it comes from, and how it is swapped.
 
+mod authorities;
+mod bundles;
 pub mod directory;
 pub mod issue;
+pub mod managed;
+mod rotation;
 mod serving;
 
 pub use serving::ServingCertificate;

@@ -2,7 +2,10 @@
 //!
 //! A handler calls no API and waits on no cache. It reads what is in force and asks the rules.
 
+mod bodies;
+mod capacity;
 pub mod listener;
+mod refusal;
 mod review;
 mod routes;
 

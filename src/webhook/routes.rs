@@ -4,24 +4,23 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use axum::Router;
-use axum::body::Bytes;
-use axum::extract::rejection::BytesRejection;
-use axum::extract::{DefaultBodyLimit, State};
-use axum::http::{StatusCode, header};
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use jiff::Timestamp;
 use tokio::sync::watch;
 
+use super::bodies::Bodies;
+use super::capacity::{self, Capacity, SMALL_BYTES};
+use super::refusal::Refusal;
 use super::review;
 use crate::cluster::{Loaded, Registration};
 use crate::model::clip;
 use crate::rules::admission::{self, Installation, Outcome, Request};
 use crate::rules::{Settings, machine_taints};
 use crate::telemetry::Metrics;
-
-/// A review holds two objects of up to 3 MiB each.
-const MAX_BODY_BYTES: usize = 8 * 1024 * 1024;
 
 pub struct Admitter {
     pub loaded: watch::Receiver<Loaded>,
@@ -37,41 +36,61 @@ enum Phase {
     Validate,
 }
 
+struct Handler {
+    admitter: Admitter,
+    bodies: Bodies,
+    capacity: Capacity,
+}
+
 pub fn router(admitter: Admitter) -> Router {
     let route = |phase| {
-        post(move |State(admitter): State<Arc<Admitter>>, body| async move {
-            admitter.respond(phase, body)
+        post(move |State(handler): State<Arc<Handler>>, body| async move {
+            let answer = handler.answer(phase, body).await;
+            match answer.and_then(|answer| handler.capacity.send(answer)) {
+                Ok(json) => ([(header::CONTENT_TYPE, "application/json")], json).into_response(),
+                Err(refusal) => handler.admitter.refuse(&refusal),
+            }
         })
     };
+    let handler = Handler { admitter, bodies: Bodies::default(), capacity: Capacity::default() };
     Router::new()
         .route("/mutate", route(Phase::Mutate))
         .route("/validate", route(Phase::Validate))
-        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .with_state(Arc::new(admitter))
+        .with_state(Arc::new(handler))
+}
+
+impl Handler {
+    async fn answer(self: &Arc<Self>, phase: Phase, body: Body) -> Result<String, Refusal> {
+        let body = self.bodies.receive(body).await?;
+        let started = Instant::now();
+        if body.length() <= SMALL_BYTES {
+            let bytes = body.bytes()?;
+            let request = review::read(&bytes)?;
+            // A policy is slow to check, however short.
+            if request.kind.kind != "ConfigMap" {
+                return Ok(self.admitter.admit(phase, &request, started));
+            }
+        }
+        let handler = self.clone();
+        let review = move |bytes: &[u8]| {
+            let request = review::read(bytes)?;
+            capacity::weigh(&request)?;
+            Ok(handler.admitter.admit(phase, &request, started))
+        };
+        self.capacity.aside(body, review).await
+    }
 }
 
 impl Admitter {
-    fn respond(&self, phase: Phase, body: Result<Bytes, BytesRejection>) -> Response {
-        let started = Instant::now();
-        let body = match body {
-            Ok(body) => body,
-            Err(rejection) if rejection.status() == StatusCode::PAYLOAD_TOO_LARGE => {
-                return self.refuse(rejection.status(), "the body is over the limit of 8 MiB");
-            }
-            Err(rejection) => return self.refuse(rejection.status(), &rejection.body_text()),
-        };
-        let request = match review::read(&body) {
-            Ok(request) => request,
-            Err(fault) => return self.refuse(StatusCode::BAD_REQUEST, &fault.to_string()),
-        };
+    fn admit(&self, phase: Phase, request: &Request<'_>, started: Instant) -> String {
         let settings = self.loaded.borrow().settings.clone();
         let outcome = match phase {
-            Phase::Mutate => admission::mutate(settings.as_ref(), &request, Timestamp::now()),
-            Phase::Validate => self.validate(settings.as_ref(), &request),
+            Phase::Mutate => admission::mutate(settings.as_ref(), request, Timestamp::now()),
+            Phase::Validate => self.validate(settings.as_ref(), request),
         };
-        let answer = review::answer(&request, &outcome);
-        self.report(settings.as_ref(), &request, &outcome, started);
-        ([(header::CONTENT_TYPE, "application/json")], answer).into_response()
+        let answer = review::answer(request, &outcome);
+        self.report(settings.as_ref(), request, &outcome, started);
+        answer
     }
 
     fn validate(&self, settings: Option<&Settings>, request: &Request<'_>) -> Outcome {
@@ -84,7 +103,8 @@ impl Admitter {
         admission::validate(settings, installation, request)
     }
 
-    fn refuse(&self, status: StatusCode, reason: &str) -> Response {
+    fn refuse(&self, refusal: &Refusal) -> Response {
+        let (status, reason) = (refusal.status(), refusal.to_string());
         tracing::debug!(status = status.as_u16(), reason, "refused a request");
         self.metrics.admission_requests.with(["other", "OTHER", "invalid"]).inc();
         (status, format!("{reason}\n")).into_response()

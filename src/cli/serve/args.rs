@@ -1,7 +1,10 @@
 //! The flags of `taintwarden serve`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
+use jiff::SignedDuration;
+use rustls::pki_types::ServerName;
 use tracing::level_filters::LevelFilter;
 
 use crate::cli::address::Address;
@@ -30,9 +33,22 @@ pub struct Args {
     #[arg(long, env = "TAINTWARDEN_BIND_ADDRESS", default_value = ":9797")]
     #[arg(value_name = "[HOST]:PORT")]
     pub bind_address: Address,
-    /// Serve tls.crt and tls.key from this folder
+    /// Serve tls.crt and tls.key from this folder, and reload them when they change [default:
+    /// manage a certificate, in the Secret taintwarden-tls]
     #[arg(long, env = "TAINTWARDEN_TLS_DIR", value_name = "DIR")]
     pub tls_dir: Option<PathBuf>,
+    /// A DNS name or IP address for the managed certificate, besides the Service's names
+    #[arg(long, env = "TAINTWARDEN_TLS_SAN", value_name = "NAME", value_delimiter = ',')]
+    #[arg(value_parser = host)]
+    pub tls_san: Vec<String>,
+    /// How long a managed certificate and its authority are valid. Both are renewed halfway
+    #[arg(long, env = "TAINTWARDEN_TLS_LIFETIME", default_value = "8760h")]
+    #[arg(value_name = "DURATION", value_parser = lifetime)]
+    pub tls_lifetime: SignedDuration,
+    /// How long to keep serving after SIGTERM, while the Service stops sending calls
+    #[arg(long, env = "TAINTWARDEN_SHUTDOWN_DELAY", default_value = "5s")]
+    #[arg(value_name = "DURATION", value_parser = delay)]
+    pub shutdown_delay: Duration,
     /// What to run. The webhook alone, with --policy and --tls-dir, needs no cluster
     #[arg(long, env = "TAINTWARDEN_COMPONENTS", value_delimiter = ',')]
     #[arg(default_value = "webhook,controller")]
@@ -68,4 +84,21 @@ impl Args {
     pub fn needs_cluster(&self) -> bool {
         self.runs(Component::Controller) || self.policy.is_none() || self.tls_dir.is_none()
     }
+}
+
+fn host(text: &str) -> Result<String, &'static str> {
+    let name = ServerName::try_from(text).map(|_| text.to_owned());
+    name.map_err(|_| "write a DNS name or an IP address, with no port")
+}
+
+fn delay(text: &str) -> Result<Duration, &'static str> {
+    let delay = text.parse::<SignedDuration>().ok().and_then(|it| it.try_into().ok());
+    delay.ok_or("write a duration such as 0s, 5s or 1m")
+}
+
+/// A rotation must fit into half of it.
+fn lifetime(text: &str) -> Result<SignedDuration, &'static str> {
+    let allowed = SignedDuration::from_secs(30)..=SignedDuration::from_hours(87_600);
+    let lifetime = text.parse().ok().filter(|it| allowed.contains(it));
+    lifetime.ok_or("write a duration from 30s to 87600h")
 }

@@ -29,6 +29,7 @@ pub(super) struct Launcher {
     environment: Vec<(OsString, OsString)>,
     pub serve_args: Vec<OsString>,
     pub quiet: bool,
+    pub manages_tls: bool,
 }
 
 impl Launcher {
@@ -63,6 +64,12 @@ impl WardenBuilder {
     /// More arguments for `serve`.
     pub fn args(mut self, args: impl IntoIterator<Item: Into<OsString>>) -> Self {
         self.launcher.serve_args.extend(args.into_iter().map(Into::into));
+        self
+    }
+
+    /// Runs without `--tls-dir`, and leaves `caBundle` to the server, as the manifests do.
+    pub fn self_managed_tls(mut self) -> Self {
+        self.launcher.manages_tls = true;
         self
     }
 

@@ -80,7 +80,7 @@ pub(super) async fn register_webhooks(
     cluster: &Cluster,
     objects: &[Value],
     port: &Port,
-    ca_bundle: &str,
+    ca_bundle: Option<&str>,
 ) -> Result<()> {
     for mut object in objects.iter().filter(|object| is_webhook_configuration(object)).cloned() {
         let webhooks = object.get_mut("webhooks").and_then(Value::as_array_mut);
@@ -89,7 +89,10 @@ pub(super) async fn register_webhooks(
                 webhook.get_mut("clientConfig").context("a webhook has no clientConfig")?;
             if let Some(service) = config.get("service") {
                 let url = format!("https://{port}{}", text_at(service, "/path"));
-                *config = json!({"url": url, "caBundle": ca_bundle});
+                *config = match ca_bundle {
+                    Some(ca_bundle) => json!({"url": url, "caBundle": ca_bundle}),
+                    None => json!({"url": url}),
+                };
             }
         }
         cluster.apply(object).await?;

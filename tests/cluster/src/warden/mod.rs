@@ -53,7 +53,14 @@ impl Installation {
     fn serve(&self, webhook_port: &Port, metrics_port: &Port) -> Result<Process> {
         let mut command = self.launcher.command(&self.sandbox);
         command.arg("serve").arg("--kubeconfig").arg(&self.kubeconfig);
-        command.args(["--namespace", NAMESPACE]).arg("--tls-dir").arg(&self.tls_dir);
+        command.args(["--namespace", NAMESPACE]);
+        if self.launcher.manages_tls {
+            command.args(["--tls-san", "127.0.0.1,localhost"]);
+        } else {
+            command.arg("--tls-dir").arg(&self.tls_dir);
+        }
+        // No Service needs time to hear of a stop. As a variable, it yields to a test's own flag.
+        command.env("TAINTWARDEN_SHUTDOWN_DELAY", "0s");
         command.args(["--webhook-address", &webhook_port.to_string()]);
         command.args(["--bind-address", &metrics_port.to_string()]);
         command.args(["--log-format", "json"]).args(&self.launcher.serve_args);
@@ -61,15 +68,13 @@ impl Installation {
     }
 
     async fn register_webhooks(&self, port: &Port) -> Result<()> {
-        let authority =
-            std::fs::read(self.tls_dir.join("ca.crt")).context("`certs` wrote no ca.crt")?;
-        installation::register_webhooks(
-            &self.cluster,
-            &self.objects,
-            port,
-            &BASE64_STANDARD.encode(authority),
-        )
-        .await
+        let bundle = if self.launcher.manages_tls {
+            None
+        } else {
+            let authority = std::fs::read(self.tls_dir.join("ca.crt"));
+            Some(BASE64_STANDARD.encode(authority.context("`certs` wrote no ca.crt")?))
+        };
+        installation::register_webhooks(&self.cluster, &self.objects, port, bundle.as_deref()).await
     }
 }
 
@@ -85,14 +90,24 @@ impl Warden {
 
     /// Starts another replica on other ports, and waits until it is ready. Webhook calls stay here.
     pub async fn add_replica(&self) -> Result<Self> {
-        let replica = Self::launch(self.installation.clone(), false).await?;
+        let replica = self.spawn_replica().await?;
         replica.wait_until_ready().await?;
         Ok(replica)
     }
 
+    /// The same without waiting.
+    pub async fn spawn_replica(&self) -> Result<Self> {
+        Self::launch(self.installation.clone(), false).await
+    }
+
+    /// Applies the webhook configurations anew, so that the API server calls this port.
+    pub async fn route_webhooks(&self, port: &Port) -> Result<()> {
+        self.installation.register_webhooks(port).await
+    }
+
     /// Sends the API server's webhook calls to this replica from now on.
     pub async fn take_webhooks(&self) -> Result<()> {
-        self.installation.register_webhooks(&self.webhook_port).await?;
+        self.route_webhooks(&self.webhook_port).await?;
         self.wait_until_called().await
     }
 

@@ -1,0 +1,174 @@
+//! The running parts of `serve`: how each starts, and the order in which they stop.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use tokio::sync::{mpsc, watch};
+
+use super::Args;
+use crate::cli::tasks::{Tasks, terminated};
+use crate::cluster::settings::{self, PolicySource};
+use crate::cluster::{self, Cluster, Election, Leadership, Loaded, Registration};
+use crate::controller::{self, Controller, Events};
+use crate::telemetry::{self, Health, Metrics};
+use crate::tls::ServingCertificate;
+use crate::tls::directory::Directory;
+use crate::tls::managed::Manager;
+use crate::webhook::listener::{Limits, Listener, Shutdown};
+use crate::webhook::{self, Admitter};
+
+const POLICY: &str = "the policy and the state";
+const LEASE: &str = "the Lease";
+const EXIT: &str = "the end of the shutdown";
+
+/// After the delay. The default delay and this fit well in a pod's usual 30 s of grace.
+const LONGEST_FAREWELL: Duration = Duration::from_secs(10);
+
+pub struct Server {
+    tasks: Tasks,
+    /// Tasks that end by themselves after a stop, and are waited for.
+    finishing: Tasks,
+    shutdown: Shutdown,
+    health: Arc<Health>,
+    metrics: Arc<Metrics>,
+    loaded: watch::Receiver<Loaded>,
+}
+
+impl Server {
+    pub fn new(source: PolicySource, state_in: Option<Cluster>) -> Self {
+        let (health, metrics) = (Arc::new(Health::default()), Arc::new(Metrics::new()));
+        let (sender, loaded) = watch::channel(Loaded::default());
+        let mut tasks = Tasks::default();
+        tasks.spawn("policy source", settings::follow(source, state_in, sender, metrics.clone()));
+        health.wait_for(POLICY);
+        let (mut first, waiting) = (loaded.clone(), health.clone());
+        tokio::spawn(async move {
+            if first.wait_for(|loaded| loaded.is_read).await.is_ok() {
+                waiting.done(POLICY);
+            }
+        });
+        let (finishing, shutdown) = Default::default();
+        Self { tasks, finishing, shutdown, health, metrics, loaded }
+    }
+
+    pub async fn start_webhook(
+        &mut self,
+        args: &Args,
+        cluster: Option<&Cluster>,
+    ) -> anyhow::Result<()> {
+        let tls = self.start_certificate(args, cluster).await?.server_config()?;
+        let (registered, registration) = watch::channel(Registration::default());
+        let policy_in = cluster.filter(|_| args.policy.is_none());
+        if let Some(cluster) = policy_in {
+            let follow = Registration::follow(cluster.client.clone(), registered);
+            self.tasks.spawn("watch of the webhook configurations", follow);
+        }
+        let router = webhook::router(Admitter {
+            loaded: self.loaded.clone(),
+            registration,
+            policy_config_map: policy_in
+                .map(|it| (it.namespace.clone(), args.policy_configmap.clone())),
+            metrics: self.metrics.clone(),
+        });
+        let socket = args.webhook_address.listen("--webhook-address").await?;
+        let (tls, shutdown) = (Some(Arc::new(tls).into()), self.shutdown.clone());
+        let listener = Listener { tls, router, limits: Limits::WEBHOOK, shutdown };
+        let (health, closing) = (self.health.clone(), self.shutdown.closing.clone());
+        self.finishing.spawn("webhook", async move {
+            // An answer before the policy is known would let a node in ungated, without a trace.
+            if closing.run_until_cancelled(health.reached(POLICY)).await.is_some() {
+                listener.serve(socket).await;
+            }
+        });
+        Ok(())
+    }
+
+    async fn start_certificate(
+        &mut self,
+        args: &Args,
+        cluster: Option<&Cluster>,
+    ) -> anyhow::Result<Arc<ServingCertificate>> {
+        let serving = ServingCertificate::new(self.metrics.certificate_expiry.clone());
+        if let Some(path) = &args.tls_dir {
+            let directory = Directory::open(path.clone(), serving.clone())
+                .await
+                .with_context(|| format!("cannot use --tls-dir {}", path.display()))?;
+            self.tasks.spawn("certificate reloader", directory.follow());
+        } else {
+            let cluster =
+                cluster.context("without a cluster, the webhook needs --tls-dir")?.clone();
+            let (names, health) = (&args.tls_san, self.health.clone());
+            let manager = Manager::new(cluster, names, args.tls_lifetime, serving.clone(), health);
+            self.tasks.spawn("certificate manager", manager.run());
+        }
+        Ok(serving)
+    }
+
+    pub fn start_controller(&mut self, args: &Args, cluster: Cluster, machines: kube::Client) {
+        let (events, queued) = Events::new();
+        let (sender, observations) = mpsc::channel(controller::BATCH);
+        let client = cluster.client.clone();
+        self.health.wait_for(controller::CACHES);
+        let leadership = if args.leader_elect {
+            self.start_election(cluster.clone())
+        } else {
+            Leadership::uncontested()
+        };
+        self.tasks.spawn("event poster", controller::post_events(client.clone(), queued));
+        self.tasks
+            .spawn("watches", cluster::feed(client, machines.clone(), self.loaded.clone(), sender));
+        let controller = Controller::new(cluster, leadership, events, self.metrics.clone())
+            .with_management(machines);
+        let run = controller.run(self.loaded.clone(), observations, self.health.clone());
+        self.tasks.try_spawn("controller", run);
+    }
+
+    fn start_election(&mut self, cluster: Cluster) -> Leadership {
+        let election = Election::new(cluster);
+        let leadership = election.leadership();
+        let (health, stop) = (self.health.clone(), self.shutdown.draining.clone());
+        health.wait_for(LEASE);
+        self.finishing.spawn("leader election", async move {
+            // A replica with cold caches would hold the Lease and do nothing with it.
+            if stop.run_until_cancelled(health.reached(controller::CACHES)).await.is_some() {
+                election.run(stop, || health.done(LEASE)).await;
+            }
+        });
+        leadership
+    }
+
+    /// To be called last, so that `/readyz` knows of everything that it must wait for.
+    pub async fn start_probes(&mut self, args: &Args) -> anyhow::Result<()> {
+        let socket = args.bind_address.listen("--bind-address").await?;
+        let router = telemetry::routes::router(self.health.clone(), self.metrics.clone());
+        // It answers until the process ends.
+        let shutdown = Shutdown::default();
+        let listener = Listener { tls: None, router, limits: Limits::PLAIN, shutdown };
+        self.tasks.spawn("health listener", listener.serve(socket));
+        Ok(())
+    }
+
+    /// Runs until a task dies, or a signal has been obeyed.
+    pub async fn run(mut self, shutdown_delay: Duration) -> anyhow::Result<()> {
+        tokio::select! {
+            error = self.tasks.first_death() => return Err(error),
+            error = self.finishing.first_death() => return Err(error),
+            signal = terminated() => signal?,
+        }
+        self.health.wait_for(EXIT);
+        self.shutdown.draining.cancel();
+        tracing::info!(delay = ?shutdown_delay, "stopping; a second signal skips the delay");
+        // Calls keep coming until every API server has heard that we are going.
+        tokio::select! {
+            error = self.tasks.first_death() => return Err(error),
+            signal = terminated() => signal?,
+            () = tokio::time::sleep(shutdown_delay) => {}
+        }
+        self.shutdown.closing.cancel();
+        if tokio::time::timeout(LONGEST_FAREWELL, self.finishing.all_ended()).await.is_err() {
+            tracing::warn!("stopped waiting for calls under way");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,73 @@
+//! The `caBundle` fields of our two webhook configurations. Nothing else in them is written.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
+};
+use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
+use kube::{Api, Client};
+use serde_json::{Value, json};
+
+use super::authorities::Certificate;
+use crate::cluster::{CallError, NAME, call};
+
+pub const RULE: &str = "{apiGroups: [admissionregistration.k8s.io], resources: \
+    [mutatingwebhookconfigurations, validatingwebhookconfigurations], resourceNames: \
+    [taintwarden], verbs: [get, list, watch, patch]} to our ClusterRole";
+
+pub fn kinds() -> [ApiResource; 2] {
+    [
+        ApiResource::erase::<MutatingWebhookConfiguration>(&()),
+        ApiResource::erase::<ValidatingWebhookConfiguration>(&()),
+    ]
+}
+
+/// The configurations that exist, as they were read.
+pub struct Bundles(Vec<(Api<DynamicObject>, DynamicObject)>);
+
+impl Bundles {
+    pub async fn read(client: &Client) -> Result<Self, CallError> {
+        let mut found = Vec::new();
+        for kind in kinds() {
+            let api = Api::all_with(client.clone(), &kind);
+            if let Some(configuration) = call(api.get_opt(NAME)).await? {
+                found.push((api, configuration));
+            }
+        }
+        Ok(Self(found))
+    }
+
+    /// What each webhook trusts.
+    pub fn certificates(&self) -> Vec<Vec<Certificate>> {
+        let webhooks = self.0.iter().flat_map(|(_, configuration)| webhooks(configuration));
+        let pems = webhooks.map(|it| BASE64_STANDARD.decode(bundle(it)).unwrap_or_default());
+        pems.map(|pem| Certificate::all_in(&pem).collect()).collect()
+    }
+
+    /// Fails with a conflict if a configuration has changed since it was read.
+    pub async fn publish(&self, pem: &str) -> Result<(), CallError> {
+        let wanted = BASE64_STANDARD.encode(pem);
+        let params = PatchParams { field_manager: Some(NAME.into()), ..PatchParams::default() };
+        for (api, configuration) in &self.0 {
+            if webhooks(configuration).all(|it| bundle(it) == wanted) {
+                continue;
+            }
+            let entries = webhooks(configuration)
+                .map(|it| json!({"name": it.get("name"), "clientConfig": {"caBundle": wanted}}));
+            let patch = json!({
+                "metadata": {"resourceVersion": configuration.metadata.resource_version},
+                "webhooks": entries.collect::<Vec<_>>(),
+            });
+            call(api.patch(NAME, &params, &Patch::Strategic(patch))).await?;
+        }
+        Ok(())
+    }
+}
+
+fn webhooks(configuration: &DynamicObject) -> impl Iterator<Item = &Value> {
+    configuration.data.get("webhooks").and_then(Value::as_array).into_iter().flatten()
+}
+
+fn bundle(webhook: &Value) -> &str {
+    webhook.pointer("/clientConfig/caBundle").and_then(Value::as_str).unwrap_or_default()
+}
