@@ -30,6 +30,7 @@ pub struct Leadership {
 }
 
 /// Leave to start one write now. A leader that stops keeps its lease until this is dropped.
+#[derive(Clone)]
 pub struct WritePermit {
     _under_way: TaskTrackerToken,
 }

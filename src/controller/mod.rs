@@ -196,17 +196,16 @@ impl Controller {
         if let Some(list) = self.confirmer.start(&self.cluster, &self.index) {
             self.calls.spawn(async { Done::Confirmation(list.await) });
         }
-        if !self.leadership.is_held() {
-            return;
-        }
+        let Some(permit) = self.leadership.permit() else { return };
         if let Some(post) = self.disruptions.start(&self.cluster.client) {
+            let post = permit.clone().cover(post);
             self.calls.spawn(async { Done::Disruption(post.await) });
         }
         if let Some(write) =
             self.state_keeper.start(&self.cluster, &self.loaded, &self.index, &self.reporter)
         {
             self.calls.spawn(async {
-                write.await;
+                permit.cover(write).await;
                 Done::State
             });
         }
@@ -227,7 +226,7 @@ impl Controller {
             self.confirmer.ask();
         }
         let mut alarms = vec![plan.wake.map(|time| queue::instant(time, now))];
-        if self.leadership.is_held() {
+        if let Some(permit) = self.leadership.permit() {
             let (node, announced) = (facts.node, &mut tracked.announced);
             let next = self.reporter.announce(node, &tracked.holds, &plan.audited, announced, now);
             alarms.push(next.map(|time| queue::instant(time, now)));
@@ -246,7 +245,7 @@ impl Controller {
                     tracked.is_being_written = true;
                     self.writes_under_way += 1;
                     let sent = write.send(self.cluster.client.clone(), name.clone(), node);
-                    self.calls.spawn(async { Done::Node(Box::new(sent.await)) });
+                    self.calls.spawn(async { Done::Node(Box::new(permit.cover(sent).await)) });
                 }
                 Err(retry_at) => alarms.push(retry_at),
             }
