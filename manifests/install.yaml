@@ -1,5 +1,4 @@
-# Needs a serving certificate for taintwarden.taintwarden-system.svc in the Secret taintwarden-tls,
-# and its authority as the caBundle of each webhook.
+# Generated from manifests/helm/taintwarden by manifests/generate. Do not edit.
 ---
 apiVersion: v1
 kind: Namespace
@@ -7,14 +6,66 @@ metadata:
   name: taintwarden-system
   labels:
     app.kubernetes.io/name: taintwarden
+    pod-security.kubernetes.io/enforce: restricted
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: taintwarden
+  namespace: "taintwarden-system"
+  labels:
+    app.kubernetes.io/name: taintwarden
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  # A broken taintwarden must not block a drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: taintwarden
 ---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: taintwarden
-  namespace: taintwarden-system
+  namespace: "taintwarden-system"
   labels:
     app.kubernetes.io/name: taintwarden
+    app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: taintwarden-policy
+  namespace: "taintwarden-system"
+  labels:
+    app.kubernetes.io/name: taintwarden
+    app.kubernetes.io/version: "0.1.0"
+data:
+  policy.yaml: |
+    apiVersion: taintwarden.io/v1
+    kind: Policy
+    criticalDaemonSets:
+    - namespace: kube-system
+      priorityClassName: system-node-critical
+    gates:
+    - inject: true
+      name: startup
+      onTimeout: Release
+      rearm: Never
+      settle: 0s
+      timeouts:
+        readiness: 10m
+        scheduling: 5m
+      waitFor:
+        daemonSets:
+        - annotation: taintwarden.io/required
+    machines:
+      propagate: false
+      validate: true
+    metrics:
+      podDisruptions: true
+    mode: Enforce
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -22,6 +73,7 @@ metadata:
   name: taintwarden
   labels:
     app.kubernetes.io/name: taintwarden
+    app.kubernetes.io/version: "0.1.0"
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -44,6 +96,9 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [taintwarden]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -52,17 +107,19 @@ metadata:
   name: taintwarden
   labels:
     app.kubernetes.io/name: taintwarden
+    app.kubernetes.io/version: "0.1.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: taintwarden}
 subjects:
-  - {kind: ServiceAccount, namespace: taintwarden-system, name: taintwarden}
+  - {kind: ServiceAccount, namespace: "taintwarden-system", name: taintwarden}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: taintwarden
-  namespace: taintwarden-system
+  namespace: "taintwarden-system"
   labels:
     app.kubernetes.io/name: taintwarden
+    app.kubernetes.io/version: "0.1.0"
 rules:
   - apiGroups: [""]
     resources: [configmaps]
@@ -76,9 +133,13 @@ rules:
     resources: [leases]
     resourceNames: [taintwarden]
     verbs: [get, list, watch, update]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [taintwarden-tls]
+    verbs: [get, list, watch, update]
   # RBAC cannot limit a create to a name.
   - apiGroups: [""]
-    resources: [configmaps]
+    resources: [configmaps, secrets]
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -88,47 +149,22 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: taintwarden
-  namespace: taintwarden-system
+  namespace: "taintwarden-system"
   labels:
     app.kubernetes.io/name: taintwarden
+    app.kubernetes.io/version: "0.1.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taintwarden}
 subjects:
-  - {kind: ServiceAccount, namespace: taintwarden-system, name: taintwarden}
----
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: taintwarden-policy
-  namespace: taintwarden-system
-  labels:
-    app.kubernetes.io/name: taintwarden
-data:
-  policy.yaml: |
-    apiVersion: taintwarden.io/v1
-    kind: Policy
-    mode: Enforce
-    gates:
-      - name: startup
-        inject: true
-        waitFor:
-          daemonSets:
-            - annotation: taintwarden.io/required
-        settle: 0s
-        timeouts: {scheduling: 5m, readiness: 10m}
-        onTimeout: Release
-        rearm: Never
-    criticalDaemonSets:
-      - {namespace: kube-system, priorityClassName: system-node-critical}
-    machines: {validate: true, propagate: false}
-    metrics: {podDisruptions: true}
+  - {kind: ServiceAccount, namespace: "taintwarden-system", name: taintwarden}
 ---
 apiVersion: v1
 kind: Service
 metadata:
   name: taintwarden
-  namespace: taintwarden-system
+  namespace: "taintwarden-system"
   labels:
     app.kubernetes.io/name: taintwarden
+    app.kubernetes.io/version: "0.1.0"
 spec:
   selector:
     app.kubernetes.io/name: taintwarden
@@ -140,63 +176,96 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: taintwarden
-  namespace: taintwarden-system
+  namespace: "taintwarden-system"
   labels:
     app.kubernetes.io/name: taintwarden
+    app.kubernetes.io/version: "0.1.0"
 spec:
   replicas: 2
   selector:
     matchLabels:
       app.kubernetes.io/name: taintwarden
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   template:
     metadata:
       labels:
         app.kubernetes.io/name: taintwarden
+        app.kubernetes.io/version: 0.1.0
     spec:
       serviceAccountName: taintwarden
+      enableServiceLinks: false
       priorityClassName: system-cluster-critical
       nodeSelector:
         kubernetes.io/os: linux
-      # If every node is held, only taintwarden can release one, so it must be able to run there.
       tolerations:
-        - {key: startup-taint.cluster-autoscaler.kubernetes.io/taintwarden-startup, operator: Exists, effect: NoSchedule}
-        - {key: readiness.k8s.io/taintwarden-startup, operator: Exists, effect: NoSchedule}
-      topologySpreadConstraints:
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: taintwarden
+        - effect: NoSchedule
+          key: readiness.k8s.io/taintwarden-startup
+          operator: Exists
+        - effect: NoSchedule
+          key: startup-taint.cluster-autoscaler.kubernetes.io/taintwarden-startup
+          operator: Exists
+        - effect: NoSchedule
+          key: CriticalAddonsOnly
+          operator: Exists
+        - effect: NoSchedule
+          key: node-role.kubernetes.io/control-plane
+          operator: Exists
+        - effect: NoSchedule
+          key: node.cloudprovider.kubernetes.io/uninitialized
+          operator: Exists
       securityContext:
+        runAsGroup: 65532
         runAsNonRoot: true
         runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+        seccompProfile:
+          type: RuntimeDefault
+      topologySpreadConstraints:
+        - labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: taintwarden
+          maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+        - labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: taintwarden
+          maxSkew: 1
+          topologyKey: topology.kubernetes.io/zone
+          whenUnsatisfiable: ScheduleAnyway
       containers:
         - name: taintwarden
-          image: taintwarden:0.1.0
-          args: [serve, --tls-dir, /tls]
+          image: "taintwarden:0.1.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 20m
+              memory: 64Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+          args:
+            - serve
+            - --webhook-address=:10250
+            - --bind-address=:9797
+            - --log-level=info
+            - --log-format=text
           ports:
-            - {name: webhook, containerPort: 9443}
+            - {name: webhook, containerPort: 10250}
             - {name: metrics, containerPort: 9797}
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 2
-          resources:
-            requests: {cpu: 20m, memory: 64Mi}
-            limits: {memory: 256Mi}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          volumeMounts:
-            - {name: tls, mountPath: /tls, readOnly: true}
-      volumes:
-        - name: tls
-          secret: {secretName: taintwarden-tls}
+            timeoutSeconds: 2
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -204,17 +273,17 @@ metadata:
   name: taintwarden
   labels:
     app.kubernetes.io/name: taintwarden
+    app.kubernetes.io/version: "0.1.0"
   annotations:
-    # Keeps AKS from rewriting the selectors.
     admissions.enforcer/disabled: "true"
 webhooks:
   - name: nodes.taintwarden.io
     admissionReviewVersions: [v1]
+    sideEffects: None
     clientConfig:
-      service: {namespace: taintwarden-system, name: taintwarden, path: /mutate}
+      service: {namespace: "taintwarden-system", name: taintwarden, path: /mutate}
     failurePolicy: Ignore
     timeoutSeconds: 2
-    sideEffects: None
     reinvocationPolicy: IfNeeded
     rules:
       - apiGroups: [""]
@@ -224,11 +293,11 @@ webhooks:
         scope: Cluster
   - name: daemonsets.taintwarden.io
     admissionReviewVersions: [v1]
+    sideEffects: None
     clientConfig:
-      service: {namespace: taintwarden-system, name: taintwarden, path: /mutate}
+      service: {namespace: "taintwarden-system", name: taintwarden, path: /mutate}
     failurePolicy: Ignore
     timeoutSeconds: 2
-    sideEffects: None
     reinvocationPolicy: IfNeeded
     rules:
       - apiGroups: [apps]
@@ -243,17 +312,17 @@ metadata:
   name: taintwarden
   labels:
     app.kubernetes.io/name: taintwarden
+    app.kubernetes.io/version: "0.1.0"
   annotations:
-    # Keeps AKS from rewriting the selectors.
     admissions.enforcer/disabled: "true"
 webhooks:
   - name: policy.taintwarden.io
     admissionReviewVersions: [v1]
+    sideEffects: None
     clientConfig:
-      service: {namespace: taintwarden-system, name: taintwarden, path: /validate}
+      service: {namespace: "taintwarden-system", name: taintwarden, path: /validate}
     failurePolicy: Ignore
     timeoutSeconds: 2
-    sideEffects: None
     rules:
       - apiGroups: [""]
         apiVersions: [v1]
@@ -262,134 +331,183 @@ webhooks:
         scope: Namespaced
     namespaceSelector:
       matchLabels:
-        kubernetes.io/metadata.name: taintwarden-system
+        kubernetes.io/metadata.name: "taintwarden-system"
     matchConditions:
       - name: is-the-policy
         expression: >-
           object.metadata.?name.orValue('') == 'taintwarden-policy'
   # The rest fail closed, so their conditions let every write pass that sets no taint and changes
   # none: with taintwarden down, Machines can still be scaled and deleted.
-  - name: machines.taintwarden.io
-    admissionReviewVersions: [v1]
-    clientConfig:
-      service: {namespace: taintwarden-system, name: taintwarden, path: /validate}
-    failurePolicy: Fail
-    timeoutSeconds: 5
-    sideEffects: None
-    rules:
-      - apiGroups: [cluster.x-k8s.io]
-        apiVersions: ["*"]
-        resources: [machines]
-        operations: [CREATE, UPDATE]
-        scope: Namespaced
-    matchConditions:
-      - name: taints-or-role-set-or-changed
-        expression: >-
-          object.?spec.?taints.orValue([]) != [] &&
-          (oldObject == null || object.?spec.?taints != oldObject.?spec.?taints ||
-          object.metadata.?labels[?'cluster.x-k8s.io/control-plane'].hasValue() !=
-          oldObject.metadata.?labels[?'cluster.x-k8s.io/control-plane'].hasValue())
-  - name: machine-groups.taintwarden.io
-    admissionReviewVersions: [v1]
-    clientConfig:
-      service: {namespace: taintwarden-system, name: taintwarden, path: /validate}
-    failurePolicy: Fail
-    timeoutSeconds: 5
-    sideEffects: None
-    rules:
-      - apiGroups: [cluster.x-k8s.io]
-        apiVersions: ["*"]
-        resources: [machinesets, machinedeployments, machinepools]
-        operations: [CREATE, UPDATE]
-        scope: Namespaced
-    matchConditions:
-      - name: taints-set-or-changed
-        expression: >-
-          object.?spec.?template.?spec.?taints.orValue([]) != [] &&
-          (oldObject == null || object.?spec.?template.?spec.?taints != oldObject.?spec.?template.?spec.?taints)
-  - name: clusters.taintwarden.io
-    admissionReviewVersions: [v1]
-    clientConfig:
-      service: {namespace: taintwarden-system, name: taintwarden, path: /validate}
-    failurePolicy: Fail
-    timeoutSeconds: 5
-    sideEffects: None
-    rules:
-      - apiGroups: [cluster.x-k8s.io]
-        apiVersions: ["*"]
-        resources: [clusters]
-        operations: [CREATE, UPDATE]
-        scope: Namespaced
-    matchConditions:
-      - name: taints-set-or-changed
-        expression: >-
-          object.?spec.?topology.?controlPlane.?taints.orValue([]) != [] &&
-          (oldObject == null || object.?spec.?topology.?controlPlane.?taints != oldObject.?spec.?topology.?controlPlane.?taints) ||
-          ['machineDeployments', 'machinePools'].exists(list,
-          object.?spec.?topology.?workers[?list].orValue([]).map(w, has(w.taints), w.taints).exists(taints, taints != []) &&
-          (oldObject == null ||
-          object.?spec.?topology.?workers[?list].orValue([]).map(w, has(w.taints), w.taints) !=
-          oldObject.?spec.?topology.?workers[?list].orValue([]).map(w, has(w.taints), w.taints)))
   - name: cluster-classes.taintwarden.io
     admissionReviewVersions: [v1]
+    sideEffects: None
     clientConfig:
-      service: {namespace: taintwarden-system, name: taintwarden, path: /validate}
+      service: {namespace: "taintwarden-system", name: taintwarden, path: /validate}
     failurePolicy: Fail
     timeoutSeconds: 5
-    sideEffects: None
     rules:
-      - apiGroups: [cluster.x-k8s.io]
+      - apiGroups: ["cluster.x-k8s.io"]
         apiVersions: ["*"]
-        resources: [clusterclasses]
+        resources: ["clusterclasses"]
         operations: [CREATE, UPDATE]
-        scope: Namespaced
     matchConditions:
-      - name: taints-set-or-changed
-        expression: >-
-          object.?spec.?controlPlane.?taints.orValue([]) != [] &&
-          (oldObject == null || object.?spec.?controlPlane.?taints != oldObject.?spec.?controlPlane.?taints) ||
-          ['machineDeployments', 'machinePools'].exists(list,
-          object.?spec.?workers[?list].orValue([]).map(w, has(w.taints), w.taints).exists(taints, taints != []) &&
-          (oldObject == null ||
-          object.?spec.?workers[?list].orValue([]).map(w, has(w.taints), w.taints) !=
-          oldObject.?spec.?workers[?list].orValue([]).map(w, has(w.taints), w.taints)))
-  - name: control-planes.taintwarden.io
+      - name: taints-or-role-set-or-changed
+        expression: |-
+          [
+            [object, oldObject]
+              .map(v, type(v) == map ? v[?'spec'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'controlPlane'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'taints'].orValue(dyn(null)) : v == null ? v : false),
+            [object, oldObject]
+              .map(v, type(v) == map ? v[?'spec'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'workers'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'machineDeployments'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == list ? dyn(v
+                .map(v, type(v) == map ? v[?'taints'].orValue(dyn(null)) : v == null ? v : false)
+                .filter(v, v != null && v != [])) : v == null ? v : false),
+            [object, oldObject]
+              .map(v, type(v) == map ? v[?'spec'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'workers'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'machinePools'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == list ? dyn(v
+                .map(v, type(v) == map ? v[?'taints'].orValue(dyn(null)) : v == null ? v : false)
+                .filter(v, v != null && v != [])) : v == null ? v : false),
+          ].exists(taints, taints[0] != null && taints[0] != [] && (taints[0] != taints[1]))
+  - name: clusters.taintwarden.io
     admissionReviewVersions: [v1]
+    sideEffects: None
     clientConfig:
-      service: {namespace: taintwarden-system, name: taintwarden, path: /validate}
+      service: {namespace: "taintwarden-system", name: taintwarden, path: /validate}
     failurePolicy: Fail
     timeoutSeconds: 5
-    sideEffects: None
     rules:
-      - apiGroups: [controlplane.cluster.x-k8s.io]
+      - apiGroups: ["cluster.x-k8s.io"]
         apiVersions: ["*"]
-        resources: [kubeadmcontrolplanes]
+        resources: ["clusters"]
         operations: [CREATE, UPDATE]
-        scope: Namespaced
     matchConditions:
-      - name: taints-set-or-changed
-        expression: >-
-          object.?spec.?machineTemplate.?spec.?taints.orValue([]) != [] &&
-          (oldObject == null || object.?spec.?machineTemplate.?spec.?taints != oldObject.?spec.?machineTemplate.?spec.?taints) ||
-          object.?spec.?machineTemplate.?taints.orValue([]) != [] &&
-          (oldObject == null || object.?spec.?machineTemplate.?taints != oldObject.?spec.?machineTemplate.?taints)
+      - name: taints-or-role-set-or-changed
+        expression: |-
+          [
+            [object, oldObject]
+              .map(v, type(v) == map ? v[?'spec'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'topology'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'controlPlane'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'taints'].orValue(dyn(null)) : v == null ? v : false),
+            [object, oldObject]
+              .map(v, type(v) == map ? v[?'spec'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'topology'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'workers'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'machineDeployments'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == list ? dyn(v
+                .map(v, type(v) == map ? v[?'taints'].orValue(dyn(null)) : v == null ? v : false)
+                .filter(v, v != null && v != [])) : v == null ? v : false),
+            [object, oldObject]
+              .map(v, type(v) == map ? v[?'spec'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'topology'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'workers'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'machinePools'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == list ? dyn(v
+                .map(v, type(v) == map ? v[?'taints'].orValue(dyn(null)) : v == null ? v : false)
+                .filter(v, v != null && v != [])) : v == null ? v : false),
+          ].exists(taints, taints[0] != null && taints[0] != [] && (taints[0] != taints[1]))
   - name: control-plane-templates.taintwarden.io
     admissionReviewVersions: [v1]
+    sideEffects: None
     clientConfig:
-      service: {namespace: taintwarden-system, name: taintwarden, path: /validate}
+      service: {namespace: "taintwarden-system", name: taintwarden, path: /validate}
     failurePolicy: Fail
     timeoutSeconds: 5
-    sideEffects: None
     rules:
-      - apiGroups: [controlplane.cluster.x-k8s.io]
+      - apiGroups: ["controlplane.cluster.x-k8s.io"]
         apiVersions: ["*"]
-        resources: [kubeadmcontrolplanetemplates]
+        resources: ["kubeadmcontrolplanetemplates"]
         operations: [CREATE, UPDATE]
-        scope: Namespaced
     matchConditions:
-      - name: taints-set-or-changed
-        expression: >-
-          object.?spec.?template.?spec.?machineTemplate.?spec.?taints.orValue([]) != [] &&
-          (oldObject == null || object.?spec.?template.?spec.?machineTemplate.?spec.?taints != oldObject.?spec.?template.?spec.?machineTemplate.?spec.?taints) ||
-          object.?spec.?template.?spec.?machineTemplate.?taints.orValue([]) != [] &&
-          (oldObject == null || object.?spec.?template.?spec.?machineTemplate.?taints != oldObject.?spec.?template.?spec.?machineTemplate.?taints)
+      - name: taints-or-role-set-or-changed
+        expression: |-
+          [
+            [object, oldObject]
+              .map(v, type(v) == map ? v[?'spec'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'template'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'spec'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'machineTemplate'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'spec'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'taints'].orValue(dyn(null)) : v == null ? v : false),
+            [object, oldObject]
+              .map(v, type(v) == map ? v[?'spec'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'template'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'spec'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'machineTemplate'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'taints'].orValue(dyn(null)) : v == null ? v : false),
+          ].exists(taints, taints[0] != null && taints[0] != [] && (taints[0] != taints[1]))
+  - name: control-planes.taintwarden.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service: {namespace: "taintwarden-system", name: taintwarden, path: /validate}
+    failurePolicy: Fail
+    timeoutSeconds: 5
+    rules:
+      - apiGroups: ["controlplane.cluster.x-k8s.io"]
+        apiVersions: ["*"]
+        resources: ["kubeadmcontrolplanes"]
+        operations: [CREATE, UPDATE]
+    matchConditions:
+      - name: taints-or-role-set-or-changed
+        expression: |-
+          [
+            [object, oldObject]
+              .map(v, type(v) == map ? v[?'spec'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'machineTemplate'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'spec'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'taints'].orValue(dyn(null)) : v == null ? v : false),
+            [object, oldObject]
+              .map(v, type(v) == map ? v[?'spec'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'machineTemplate'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'taints'].orValue(dyn(null)) : v == null ? v : false),
+          ].exists(taints, taints[0] != null && taints[0] != [] && (taints[0] != taints[1]))
+  - name: machine-groups.taintwarden.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service: {namespace: "taintwarden-system", name: taintwarden, path: /validate}
+    failurePolicy: Fail
+    timeoutSeconds: 5
+    rules:
+      - apiGroups: ["cluster.x-k8s.io"]
+        apiVersions: ["*"]
+        resources: ["machinesets","machinedeployments","machinepools"]
+        operations: [CREATE, UPDATE]
+    matchConditions:
+      - name: taints-or-role-set-or-changed
+        expression: |-
+          [
+            [object, oldObject]
+              .map(v, type(v) == map ? v[?'spec'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'template'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'spec'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'taints'].orValue(dyn(null)) : v == null ? v : false),
+          ].exists(taints, taints[0] != null && taints[0] != [] && (taints[0] != taints[1]))
+  - name: machines.taintwarden.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service: {namespace: "taintwarden-system", name: taintwarden, path: /validate}
+    failurePolicy: Fail
+    timeoutSeconds: 5
+    rules:
+      - apiGroups: ["cluster.x-k8s.io"]
+        apiVersions: ["*"]
+        resources: ["machines"]
+        operations: [CREATE, UPDATE]
+    matchConditions:
+      - name: taints-or-role-set-or-changed
+        expression: |-
+          [
+            [object, oldObject]
+              .map(v, type(v) == map ? v[?'spec'].orValue(dyn(null)) : v == null ? v : false)
+              .map(v, type(v) == map ? v[?'taints'].orValue(dyn(null)) : v == null ? v : false),
+          ].exists(taints, taints[0] != null && taints[0] != [] && (taints[0] != taints[1] ||
+            object.metadata.?labels[?'cluster.x-k8s.io/control-plane'].hasValue() !=
+            oldObject.metadata.?labels[?'cluster.x-k8s.io/control-plane'].hasValue()))

@@ -1,0 +1,88 @@
+{{/* A cluster has one installation, and the commands find it by name, so no name depends on the release. */}}
+
+{{- define "taintwarden.selector" -}}
+app.kubernetes.io/name: taintwarden
+{{- end -}}
+
+{{- define "taintwarden.labels" -}}
+{{ include "taintwarden.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- end -}}
+
+{{/* Our labels, and more. Takes (list $ LABELS). */}}
+{{- define "taintwarden.labelsWith" -}}
+{{- merge (include "taintwarden.labels" (first .) | fromYaml) (last .) | toYaml -}}
+{{- end -}}
+
+{{- define "taintwarden.webhookPort" -}}
+{{- .Values.webhook.port | default (.Values.hostNetwork | ternary 9443 10250) | int -}}
+{{- end -}}
+
+{{/* The Secret to mount for --tls-dir, unless the certificates manage themselves. */}}
+{{- define "taintwarden.mountedTlsSecret" -}}
+{{- if eq .Values.tls.mode "CertManager" -}}
+taintwarden-serving
+{{- else if eq .Values.tls.mode "ExistingSecret" -}}
+{{ required "tls.mode is ExistingSecret, so set tls.existingSecret.name" .Values.tls.existingSecret.name }}
+{{- end -}}
+{{- end -}}
+
+{{/* What the server's pods and the cleanup pod share. */}}
+{{- define "taintwarden.pod" -}}
+enableServiceLinks: false
+{{- if .Values.hostNetwork }}
+hostNetwork: true
+{{- end }}
+{{- range $field := list "priorityClassName" "imagePullSecrets" "nodeSelector" }}
+{{- with get $.Values $field }}
+{{ dict $field . | toYaml }}
+{{- end }}
+{{- end }}
+{{- with .Values.affinity }}
+affinity: {{- toYaml . | nindent 2 }}
+{{- end }}
+tolerations: {{- include "taintwarden.tolerations" . | nindent 2 }}
+securityContext: {{- toYaml .Values.podSecurityContext | nindent 2 }}
+{{- end -}}
+
+{{- define "taintwarden.container" -}}
+{{- with .Values.image -}}
+{{- if .digest -}}
+image: {{ printf "%s@%s" .repository .digest | quote }}
+{{- else -}}
+image: {{ printf "%s:%s" .repository (.tag | default $.Chart.AppVersion) | quote }}
+{{- end }}
+imagePullPolicy: {{ .pullPolicy }}
+{{- end }}
+terminationMessagePolicy: FallbackToLogsOnError
+resources: {{- toYaml .Values.resources | nindent 2 }}
+securityContext: {{- toYaml .Values.securityContext | nindent 2 }}
+{{- end -}}
+
+{{/* The metadata of both webhook configurations. */}}
+{{- define "taintwarden.webhookMetadata" -}}
+{{- $annotations := deepCopy (.Values.webhook.annotations | default dict) -}}
+{{- if .Values.webhook.disableAksEnforcer -}}
+  {{- $_ := set $annotations "admissions.enforcer/disabled" "true" -}}
+{{- end -}}
+{{- if eq .Values.tls.mode "CertManager" -}}
+  {{- $_ := set $annotations "cert-manager.io/inject-ca-from" (printf "%s/taintwarden" .Release.Namespace) -}}
+{{- end -}}
+name: taintwarden
+labels: {{- include "taintwarden.labels" . | nindent 2 }}
+{{- with $annotations }}
+annotations: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end -}}
+
+{{/* How a webhook calls us. Takes (list $ PATH). */}}
+{{- define "taintwarden.webhookCall" -}}
+{{- $root := first . -}}
+admissionReviewVersions: [v1]
+sideEffects: None
+clientConfig:
+  service: {namespace: {{ $root.Release.Namespace | quote }}, name: taintwarden, path: {{ last . }}}
+  {{- with and (eq $root.Values.tls.mode "ExistingSecret") $root.Values.tls.existingSecret.ca }}
+  caBundle: {{ b64enc . }}
+  {{- end }}
+{{- end -}}

@@ -1,0 +1,98 @@
+{{/* All of this is a hook, so the right to delete the webhooks exists only during an uninstall. */}}
+{{- define "taintwarden.cleanupMetadata" -}}
+name: taintwarden-cleanup
+labels: {{- include "taintwarden.labels" (first .) | nindent 2 }}
+annotations:
+  helm.sh/hook: pre-delete
+  helm.sh/hook-weight: {{ last . | quote }}
+  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+{{- end -}}
+
+{{- if .Values.cleanup.enabled -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "taintwarden.cleanupMetadata" (list . 0) | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- include "taintwarden.cleanupMetadata" (list . 0) | nindent 2 }}
+rules:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources:
+      - mutatingwebhookconfigurations
+      - validatingwebhookconfigurations
+      - mutatingadmissionpolicies
+      - mutatingadmissionpolicybindings
+    resourceNames: [taintwarden]
+    verbs: [get, delete]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, patch]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools]
+    verbs: [list]
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machinedeployments, machinepools]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "taintwarden.cleanupMetadata" (list . 0) | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [taintwarden-policy, taintwarden-state]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [taintwarden-state]
+    verbs: [patch, update, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {{- include "taintwarden.cleanupMetadata" (list . 1) | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: taintwarden-cleanup}
+subjects:
+  - {kind: ServiceAccount, namespace: {{ .Release.Namespace | quote }}, name: taintwarden-cleanup}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "taintwarden.cleanupMetadata" (list . 1) | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taintwarden-cleanup}
+subjects:
+  - {kind: ServiceAccount, namespace: {{ .Release.Namespace | quote }}, name: taintwarden-cleanup}
+---
+apiVersion: batch/v1
+kind: Job
+metadata: {{- include "taintwarden.cleanupMetadata" (list . 2) | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+spec:
+  backoffLimit: 2
+  template:
+    metadata:
+      # Another name, so that the Service and the disruption budget pass this pod over.
+      labels: {{- merge (dict "app.kubernetes.io/name" "taintwarden-cleanup") .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: taintwarden-cleanup
+      restartPolicy: Never
+      {{- include "taintwarden.pod" . | nindent 6 }}
+      containers:
+        - name: cleanup
+          {{- include "taintwarden.container" . | nindent 10 }}
+          args: [cleanup, --yes]
+          {{- with .Values.extraEnv }}
+          env: {{- toYaml . | nindent 12 }}
+          {{- end }}
+{{- end }}

@@ -1,0 +1,98 @@
+{{- $selfManaged := eq .Values.tls.mode "SelfManaged" -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: taintwarden
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "taintwarden.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: taintwarden
+  labels: {{- include "taintwarden.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [taintwarden]
+    verbs: [{{ $selfManaged | ternary "get, list, watch, patch" "list, watch" }}]
+  {{- if dig "machines" "propagate" false .Values.policy }}
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machines]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if dig "metrics" "podDisruptions" true .Values.policy }}
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
+    verbs: [list, watch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: taintwarden
+  labels: {{- include "taintwarden.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: taintwarden}
+subjects:
+  - {kind: ServiceAccount, namespace: {{ .Release.Namespace | quote }}, name: taintwarden}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: taintwarden
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "taintwarden.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [taintwarden-policy, taintwarden-state]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [taintwarden-state]
+    verbs: [update]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [taintwarden]
+    verbs: [get, list, watch, update]
+  {{- if $selfManaged }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [taintwarden-tls]
+    verbs: [get, list, watch, update]
+  {{- end }}
+  # RBAC cannot limit a create to a name.
+  - apiGroups: [""]
+    resources: [configmaps{{ if $selfManaged }}, secrets{{ end }}]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: taintwarden
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "taintwarden.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taintwarden}
+subjects:
+  - {kind: ServiceAccount, namespace: {{ .Release.Namespace | quote }}, name: taintwarden}

@@ -1,0 +1,139 @@
+# The policy, stored in the ConfigMap taintwarden-policy. The chart also derives from it the webhook
+# rules, the RBAC and the tolerations of taintwarden's own pods. A list that you give replaces the
+# default whole.
+policy:
+  apiVersion: taintwarden.io/v1
+  kind: Policy
+  mode: Enforce
+  gates:
+    - name: startup
+      inject: true
+      waitFor:
+        daemonSets:
+          - annotation: taintwarden.io/required
+      settle: 0s
+      timeouts: {scheduling: 5m, readiness: 10m}
+      onTimeout: Release
+      rearm: Never
+  criticalDaemonSets:
+    - {namespace: kube-system, priorityClassName: system-node-critical}
+  machines: {validate: true, propagate: false}
+  metrics: {podDisruptions: true}
+
+image:
+  repository: taintwarden
+  # Empty: the chart's appVersion.
+  tag: ""
+  # sha256:..., which takes the place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Every replica admits; the leader alone writes.
+replicaCount: 2
+
+log:
+  level: info
+  format: text
+
+tls:
+  # SelfManaged, CertManager or ExistingSecret.
+  mode: SelfManaged
+  certManager:
+    # {name, kind, group} of an issuer that fills in ca.crt. Empty: the chart makes a private CA.
+    issuerRef: {}
+  existingSecret:
+    # A Secret with tls.crt and tls.key, valid for taintwarden.<namespace>.svc.
+    name: ""
+    # Its authority, as PEM. Empty: something else sets the webhooks' caBundle.
+    ca: ""
+
+webhook:
+  # 0: 10250, which private GKE clusters let through; with hostNetwork 9443, as the kubelet has 10250.
+  port: 0
+  # Keeps AKS from rewriting the webhooks' selectors. Other clusters ignore it.
+  disableAksEnforcer: true
+  # For both webhook configurations.
+  annotations: {}
+
+metrics:
+  # Plain HTTP: /metrics, /healthz and /readyz.
+  port: 9797
+
+# A MutatingAdmissionPolicy that taints new nodes inside the API server, even with taintwarden down.
+admissionPolicy:
+  enabled: false
+
+# A Secret with the kubeconfig of the cluster that holds the Machines. Empty: this cluster.
+machinesKubeconfig:
+  secretName: ""
+  key: kubeconfig
+
+# Runs `taintwarden cleanup` before `helm uninstall`, so that no gate's taint stays behind.
+cleanup:
+  enabled: true
+
+# For an API server that cannot reach pods, or a gate that the pod network has to wait for.
+hostNetwork: false
+
+priorityClassName: system-cluster-critical
+# Lets this namespace use the priority class, where the cluster asks for a quota as GKE does.
+resourceQuota:
+  enabled: false
+
+resources:
+  requests: {cpu: 20m, memory: 64Mi}
+  limits: {memory: 256Mi}
+
+podDisruptionBudget:
+  enabled: true
+
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+# On top of those that the chart derives.
+extraTolerations: []
+# One without a labelSelector gets that of taintwarden's pods.
+topologySpreadConstraints:
+  - {topologyKey: kubernetes.io/hostname, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}
+  - {topologyKey: topology.kubernetes.io/zone, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+podLabels: {}
+podAnnotations: {}
+# For `taintwarden serve`.
+extraArgs: []
+extraEnv: []
+
+networkPolicy:
+  enabled: false
+  # Peers that may reach each port. Empty: anyone. The API server must be among the webhook's.
+  webhookFrom: []
+  metricsFrom: []
+  # Egress rules, which must let taintwarden reach the API server. Empty: no limit.
+  egress: []
+
+# These two need the Prometheus Operator's CRDs.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# A ConfigMap with the Grafana dashboard, labelled for Grafana's sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
