@@ -4,10 +4,10 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 
 use crate::model::Printable;
-use crate::policy;
+use crate::policy::{self, Document, Policy};
 
 const MAX_MEBIBYTES: u64 = 16;
 
@@ -21,12 +21,25 @@ pub fn read(path: &Path) -> anyhow::Result<String> {
     text.with_context(|| format!("cannot read {}", name(path)))
 }
 
+/// The documents of a manifest, as kubectl reads them.
+pub fn documents(path: &Path) -> anyhow::Result<Vec<Document>> {
+    policy::documents(&read(path)?).map_err(|fault| anyhow!("{}:{fault}", name(path)))
+}
+
+/// The policy in a file, or in a ConfigMap in that file.
+pub fn policy(path: &Path) -> anyhow::Result<Policy> {
+    policy::parse_file(&read(path)?).map_err(|faults| {
+        let first = faults.iter().next().map(ToString::to_string).unwrap_or_default();
+        anyhow!("{}:{first}; `taintwarden check` lists every fault", name(path))
+    })
+}
+
 /// What messages call the file.
 pub fn name(path: &Path) -> String {
     if is_stdin(path) { "<stdin>".into() } else { Printable(path.display()).to_string() }
 }
 
-fn is_stdin(path: &Path) -> bool {
+pub fn is_stdin(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 

@@ -44,6 +44,11 @@ impl Fault {
     pub(super) fn at(at: Position, message: impl Into<String>) -> Self {
         Self { at, field: String::new(), message: message.into() }
     }
+
+    /// What is wrong, without the place: for a text that the reader has not seen.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
 }
 
 impl fmt::Display for Fault {

@@ -34,6 +34,9 @@ pub fn explain(error: &ScanError, text: &str) -> Fault {
             "check brackets and commas, and quote a text that has any of [ ] { } , in it"
         }
         _ if line.trim_start().starts_with("```") => "remove the Markdown fence",
+        _ if text.lines().take(at.line).any(|line| line.trim_start().starts_with("//")) => {
+            "remove the // comments, which neither YAML nor JSON has"
+        }
         _ => match false_space_near(text, at.line) {
             Some(fault) => return fault,
             None => "check the indentation, and that a space follows each \":\" and \"-\"",

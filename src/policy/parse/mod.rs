@@ -3,6 +3,7 @@
 //! `tree` turns YAML into values that know their place, `field` reads those by type and logs what
 //! is wrong, and one module a section says what a valid policy is.
 
+mod documents;
 mod fault;
 mod field;
 mod gates;
@@ -19,6 +20,7 @@ mod tests;
 mod tolerations;
 mod tree;
 
+pub use documents::{Document, documents};
 pub use fault::{Fault, Faults};
 use fault::{Log, Position};
 use field::Field;

@@ -177,7 +177,10 @@ impl<'a> Builder<'a> {
 fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Value {
     let is_string = tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("str"));
     match (style, text) {
-        (ScalarStyle::Plain, "" | "~" | "null" | "Null" | "NULL") if !is_string => Value::Null,
+        (ScalarStyle::Plain, _) if is_string => {
+            Value::Scalar(text.into(), ScalarStyle::SingleQuoted)
+        }
+        (ScalarStyle::Plain, "" | "~" | "null" | "Null" | "NULL") => Value::Null,
         _ => Value::Scalar(text.into(), style),
     }
 }
