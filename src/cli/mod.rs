@@ -5,27 +5,34 @@ mod backfill;
 mod certs;
 mod check;
 mod cleanup;
+mod completions;
 mod connection;
 mod doctor;
 mod explain;
+mod import;
 mod input;
 mod intervention;
+mod nodetaint;
 mod output;
+mod reference;
 mod release;
+mod review;
 mod serve;
 mod status;
 mod tasks;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::model::Printable;
 
 /// Keeps workloads off a new Kubernetes node until the daemons it needs are ready
 #[derive(Parser)]
-#[command(name = "taintwarden", version)]
+#[command(name = "taintwarden", version, after_help = nodetaint::HINT)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -37,6 +44,8 @@ enum Command {
     Serve(Box<serve::Args>),
     /// Validate a policy, or a ConfigMap that holds one
     Check(check::Args),
+    /// Show what admission would do to manifests, without a cluster
+    Review(review::Args),
     /// Show the gates, and the held nodes with blocker, age and deadline
     Status(status::Args),
     /// Show why a node is held, or how it was released
@@ -47,10 +56,17 @@ enum Command {
     Release(release::Args),
     /// Give existing DaemonSets the tolerations that are due
     Backfill(backfill::Args),
+    /// Print a policy from another tool's configuration
+    Import(import::Args),
     /// Undo the installation's effects on the cluster
     Cleanup(cleanup::Args),
     /// Write ca.crt, tls.crt and tls.key for development, valid for localhost
     Certs(certs::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
+    /// Print docs/commands.md
+    #[command(hide = true)]
+    Reference,
 }
 
 /// Runs the program with this process's arguments.
@@ -59,16 +75,11 @@ enum Command {
 /// usage.
 #[must_use]
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
-        Command::Serve(args) => block_on(serve::run(*args)),
-        Command::Check(args) => check::run(&args),
-        Command::Status(args) => block_on(status::run(&args)),
-        Command::Explain(args) => block_on(explain::run(&args)),
-        Command::Doctor(args) => block_on(doctor::run(&args)),
-        Command::Release(args) => block_on(release::run(&args)),
-        Command::Backfill(args) => block_on(backfill::run(&args)),
-        Command::Cleanup(args) => block_on(cleanup::run(&args)),
-        Command::Certs(args) => certs::run(&args),
+    let arguments: Vec<_> = std::env::args_os().collect();
+    let outcome = if nodetaint::is_meant(&arguments) {
+        block_on(nodetaint::run(parse(&arguments)))
+    } else {
+        run(parse::<Cli>(&arguments).command)
     };
     outcome.unwrap_or_else(|error| {
         // Whoever closed the pipe has read all they wanted.
@@ -80,6 +91,34 @@ pub fn main() -> ExitCode {
         let _ = writeln!(io::stderr(), "error: {}", Printable(format_args!("{error:#}")));
         ExitCode::FAILURE
     })
+}
+
+/// Exits on wrong usage. Through kubectl's plugin link, usage shows what the user typed.
+fn parse<T: CommandFactory + FromArgMatches>(arguments: &[OsString]) -> T {
+    let program = arguments.first().and_then(|path| Path::new(path).file_stem());
+    let mut command = T::command();
+    if program.is_some_and(|name| name == "kubectl-taintwarden") {
+        command = command.bin_name("kubectl taintwarden");
+    }
+    T::from_arg_matches(&command.get_matches_from(arguments)).unwrap_or_else(|error| error.exit())
+}
+
+fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Serve(args) => block_on(serve::run(*args)),
+        Command::Check(args) => check::run(&args),
+        Command::Review(args) => review::run(&args),
+        Command::Status(args) => block_on(status::run(&args)),
+        Command::Explain(args) => block_on(explain::run(&args)),
+        Command::Doctor(args) => block_on(doctor::run(&args)),
+        Command::Release(args) => block_on(release::run(&args)),
+        Command::Backfill(args) => block_on(backfill::run(&args)),
+        Command::Import(args) => import::run(&args),
+        Command::Cleanup(args) => block_on(cleanup::run(&args)),
+        Command::Certs(args) => certs::run(&args),
+        Command::Completions(args) => completions::run(&args, Cli::command()),
+        Command::Reference => reference::run(Cli::command(), nodetaint::Args::command()),
+    }
 }
 
 fn block_on(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {

@@ -1,0 +1,86 @@
+//! From the Datadog operator's untaint controller.
+
+use anyhow::{Context, bail};
+use serde_json::{Value, json};
+
+use super::draft::{Draft, Gate};
+use super::process::{Process, Setting};
+use crate::model::clip;
+
+const TAINT: &str = "agent.datadoghq.com/not-ready=presence:NoSchedule";
+
+const ENABLED: Setting =
+    Setting { flag: Some("untaintControllerEnabled"), variable: "DD_UNTAINT_CONTROLLER_ENABLED" };
+const WAIT_FOR_CSI: Setting = Setting {
+    flag: Some("untaintControllerWaitForCSIDriver"),
+    variable: "DD_UNTAINT_CONTROLLER_WAIT_FOR_CSI_DRIVER",
+};
+const READINESS: Setting = variable("DD_UNTAINT_CONTROLLER_TIMEOUT");
+const SCHEDULING: Setting = variable("DD_UNTAINT_CONTROLLER_SCHEDULING_TIMEOUT");
+const ON_TIMEOUT: Setting = variable("DD_UNTAINT_CONTROLLER_TIMEOUT_POLICY");
+const EVENTS: Setting = variable("DD_UNTAINT_CONTROLLER_EVENTS_ENABLED");
+const AGENT_NAMESPACES: Setting = variable("DD_AGENT_WATCH_NAMESPACE");
+const NAMESPACES: Setting = variable("WATCH_NAMESPACE");
+
+const fn variable(variable: &'static str) -> Setting {
+    Setting { flag: None, variable }
+}
+
+pub fn read(documents: &[Value]) -> anyhow::Result<Draft> {
+    let process = Process::find(documents, is_operator)?.context(
+        "nothing in it sets a DD_UNTAINT_CONTROLLER_ variable; give the Datadog operator's \
+         Deployment",
+    )?;
+    let mut draft = Draft::default();
+    let mut get = |setting| {
+        let value = process.get(setting);
+        value.map_err(|why| draft.note(format!("{why}; the default stands in"))).ok().flatten()
+    };
+    // The spellings of Go's `ParseBool`.
+    let is_on = |value: Option<String>| {
+        value.is_some_and(|it| matches!(&*it, "1" | "t" | "T" | "true" | "True" | "TRUE"))
+    };
+
+    let namespaces = get(if process.has(AGENT_NAMESPACES) { AGENT_NAMESPACES } else { NAMESPACES });
+    let selector = json!({"matchLabels": {"agent.datadoghq.com/component": "agent"}});
+    let mut daemon_sets = vec![match namespaces {
+        Some(all) => {
+            let all: Vec<_> = all.split(',').map(str::trim).collect();
+            json!({"selector": selector, "namespaces": all})
+        }
+        None => json!({"selector": selector}),
+    }];
+    if is_on(get(WAIT_FOR_CSI)) {
+        daemon_sets.push(json!({"name": "datadog-csi-driver-node-server"}));
+    }
+    let timeouts = json!({
+        "scheduling": get(SCHEDULING).as_deref().unwrap_or("5m"),
+        "readiness": get(READINESS).as_deref().unwrap_or("10m"),
+    });
+    let on_timeout = Some(match get(ON_TIMEOUT).as_deref() {
+        None | Some("remove") => "Release",
+        Some("keep") => "Hold",
+        Some(other) => {
+            bail!("{} is {:?}; write remove or keep", ON_TIMEOUT.variable, clip(other, 40))
+        }
+    });
+    if !is_on(get(ENABLED)) {
+        draft.note("the file does not turn the untaint controller on, but this gate is on");
+    }
+    if process.has(EVENTS) {
+        draft.note(format!("{}: events are always posted", EVENTS.variable));
+    }
+    draft.note(
+        "the readiness timeout counts from the start of the hold, not from the Agent pod's \
+         latest start",
+    );
+    let gate = Gate::new("datadog", TAINT.into(), json!({"daemonSets": daemon_sets}));
+    draft.gates.push(Gate { timeouts, on_timeout, ..gate });
+    Ok(draft)
+}
+
+fn is_operator(process: &Process) -> bool {
+    let settings = [ENABLED, WAIT_FOR_CSI, READINESS, SCHEDULING, ON_TIMEOUT, EVENTS];
+    settings.into_iter().any(|setting| process.has(setting))
+        || (process.image.contains("datadog") && process.image.contains("/operator"))
+}

@@ -1,0 +1,53 @@
+//! `taintwarden reference`: docs/commands.md, from the program's own help.
+
+use std::process::ExitCode;
+
+use clap::Command;
+
+use super::output;
+
+const PREFACE: &str = "\
+# Command reference
+
+This page is the program's own help. To regenerate it: `cargo run -q -- reference > docs/commands.md`.
+
+The exit code is 0 when all is fine, 1 for findings, a denial or a failure, and 2 for wrong usage.
+Data goes to standard output, in colour only on a terminal and not under `NO_COLOR`.
+
+With a link named `kubectl-taintwarden` on your `PATH`, every command also runs as
+`kubectl taintwarden`:
+
+```sh
+ln -s \"$(command -v taintwarden)\" ~/.local/bin/kubectl-taintwarden
+```
+";
+
+pub fn run(program: Command, drop_in: Command) -> anyhow::Result<ExitCode> {
+    let (program, drop_in) = (portable(program), portable(drop_in));
+    let commands = program.get_subcommands().filter(|it| !it.is_hide_set());
+    let commands = commands.filter(|it| it.get_name() != "help");
+    let sections = std::iter::once(section(program.get_name(), &program))
+        .chain(commands.map(|command| section(command.get_name(), command)))
+        .chain([section("In place of nodetaint", &drop_in)]);
+    output::print(&format!("{PREFACE}{}", sections.collect::<String>()))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Makes the help the same in every terminal and environment.
+fn portable(command: Command) -> Command {
+    let hide_values = |command: Command| {
+        command.mut_args(|arg| {
+            let takes_values = arg.get_action().takes_values();
+            arg.hide_env_values(takes_values)
+        })
+    };
+    let mut command = hide_values(command).mut_subcommands(hide_values).term_width(100);
+    command.build();
+    command
+}
+
+fn section(title: &str, command: &Command) -> String {
+    let help = command.clone().render_help().to_string();
+    let lines: Vec<_> = help.trim_end().lines().map(str::trim_end).collect();
+    format!("\n## {title}\n\n```text\n{}\n```\n", lines.join("\n"))
+}
