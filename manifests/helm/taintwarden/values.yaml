@@ -1,6 +1,6 @@
 # The policy, stored in the ConfigMap taintwarden-policy. The chart also derives from it the webhook
 # rules, the RBAC and the tolerations of taintwarden's own pods. A list that you give replaces the
-# default whole.
+# default whole. `--set-file policy=policy.yaml` takes a policy file as it is.
 policy:
   apiVersion: taintwarden.io/v1
   kind: Policy

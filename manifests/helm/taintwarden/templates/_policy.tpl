@@ -1,5 +1,19 @@
 {{/* What the policy implies. Each helper gives YAML or JSON, with the policy's defaults filled in. */}}
 
+{{/* The policy as JSON, whether it came as a map or, by --set-file, as text. A null is an omission. */}}
+{{- define "taintwarden.policy" -}}
+{{- $given := .Values.policy -}}
+{{- if kindIs "string" $given -}}
+  {{- $given = fromYaml $given -}}
+  {{- with $given.Error }}{{ fail (printf "policy is not a YAML mapping; run `taintwarden check` on it: %s" .) }}{{ end -}}
+{{- end -}}
+{{- $policy := dict -}}
+{{- range $field, $value := $given -}}
+  {{- if not (kindIs "invalid" $value) }}{{ $_ := set $policy $field $value }}{{ end -}}
+{{- end -}}
+{{- toJson $policy -}}
+{{- end -}}
+
 {{/* A label's or a taint's value as the policy reads it: `true` and `1` are text too. */}}
 {{- define "taintwarden.text" -}}
 {{- if kindIs "string" . }}{{ . }}{{ else if not (kindIs "invalid" .) }}{{ toJson . }}{{ end -}}
@@ -7,8 +21,9 @@
 
 {{/* A JSON list of {name, inject, selector, taints}. Of two taints, the first is for Karpenter's nodes. */}}
 {{- define "taintwarden.gates" -}}
+{{- $policy := include "taintwarden.policy" . | fromJson -}}
 {{- $gates := list -}}
-{{- range dig "gates" (list (dict "name" "startup")) .Values.policy -}}
+{{- range dig "gates" (list (dict "name" "startup")) $policy -}}
   {{- $taints := list -}}
   {{- if kindIs "map" .taint -}}
     {{- $taints = list (dict "key" .taint.key "value" (include "taintwarden.text" .taint.value) "effect" (.taint.effect | default "NoSchedule")) -}}
@@ -29,7 +44,7 @@
 
 {{/* A JSON map with a key for each built-in resource that the policy needs us to mutate. */}}
 {{- define "taintwarden.mutated" -}}
-{{- $policy := .Values.policy -}}
+{{- $policy := include "taintwarden.policy" . | fromJson -}}
 {{- $mutated := dict -}}
 {{- range include "taintwarden.gates" . | fromJsonArray -}}
   {{- $_ := set $mutated "daemonsets" true -}}
@@ -45,10 +60,11 @@
 
 {{/* files/machine-kinds.yaml and the policy's own targets, in that file's form, as JSON. */}}
 {{- define "taintwarden.machineKinds" -}}
+{{- $policy := include "taintwarden.policy" . | fromJson -}}
 {{- $kinds := dict -}}
-{{- if dig "machines" "validate" true .Values.policy -}}
+{{- if dig "machines" "validate" true $policy -}}
   {{- $kinds = .Files.Get "files/machine-kinds.yaml" | fromYaml -}}
-  {{- range dig "machines" "targets" list .Values.policy -}}
+  {{- range dig "machines" "targets" list $policy -}}
     {{- $name := printf "%s.%s" .resource .group -}}
     {{- $kind := get $kinds $name | default (dict "group" .group "resources" (list .resource) "paths" list) -}}
     {{- $_ := set $kind "paths" (append $kind.paths .path | uniq) -}}
@@ -64,11 +80,12 @@ If every node has a taint that only taintwarden removes, taintwarden must be abl
 Nothing here tolerates a cordon, so that a drain can move its pods.
 */}}
 {{- define "taintwarden.tolerations" -}}
+{{- $policy := include "taintwarden.policy" . | fromJson -}}
 {{- $taints := list -}}
 {{- range include "taintwarden.gates" . | fromJsonArray -}}
   {{- $taints = concat $taints .taints -}}
 {{- end -}}
-{{- range .Values.policy.nodeTaints -}}
+{{- range $policy.nodeTaints -}}
   {{- if not (or (.nodeSelector).matchLabels (.nodeSelector).matchExpressions) -}}
     {{- $taints = concat $taints .taints -}}
   {{- end -}}
@@ -79,7 +96,7 @@ Nothing here tolerates a cordon, so that a drain can move its pods.
 {{- if .Values.hostNetwork -}}
   {{- $keys = concat $keys (list "node.kubernetes.io/not-ready" "node.kubernetes.io/network-unavailable") -}}
 {{- end -}}
-{{- if dig "machines" "removeUninitialized" false .Values.policy -}}
+{{- if dig "machines" "removeUninitialized" false $policy -}}
   {{- $keys = append $keys "node.cluster.x-k8s.io/uninitialized" -}}
 {{- end -}}
 {{- range $keys -}}

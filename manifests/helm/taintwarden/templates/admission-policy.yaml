@@ -13,7 +13,7 @@
 {{- range include "taintwarden.gates" . | fromJsonArray -}}
   {{- if .inject }}{{ $gates = append $gates . }}{{ end -}}
 {{- end -}}
-{{- if and $gates (eq (dig "mode" "Enforce" .Values.policy) "Enforce") -}}
+{{- if and $gates (eq (dig "mode" "Enforce" (include "taintwarden.policy" . | fromJson)) "Enforce") -}}
 apiVersion: {{ $apiVersion }}
 kind: MutatingAdmissionPolicy
 metadata:

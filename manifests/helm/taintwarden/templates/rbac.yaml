@@ -1,3 +1,4 @@
+{{- $policy := include "taintwarden.policy" . | fromJson -}}
 {{- $selfManaged := eq .Values.tls.mode "SelfManaged" -}}
 apiVersion: v1
 kind: ServiceAccount
@@ -34,12 +35,12 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [taintwarden]
     verbs: [{{ $selfManaged | ternary "get, list, watch, patch" "list, watch" }}]
-  {{- if dig "machines" "propagate" false .Values.policy }}
+  {{- if dig "machines" "propagate" false $policy }}
   - apiGroups: [cluster.x-k8s.io]
     resources: [machines]
     verbs: [list, watch]
   {{- end }}
-  {{- if dig "metrics" "podDisruptions" true .Values.policy }}
+  {{- if dig "metrics" "podDisruptions" true $policy }}
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims]
     verbs: [list, watch]
