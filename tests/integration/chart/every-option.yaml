@@ -1,0 +1,36 @@
+# Every option that adds or changes an object, but for hostNetwork and admissionPolicy.
+policy:
+  tolerations: [{match: {kind: Deployment, name: operator}, profile: Gates}]
+  machines:
+    propagate: true
+    targets: [{group: example.com, kind: Pool, resource: pools, path: "spec.groups[].taints"}]
+image:
+  repository: example.com/taintwarden
+  digest: sha256:0000000000000000000000000000000000000000000000000000000000000000
+imagePullSecrets: [{name: pull}]
+replicaCount: 0
+log: {level: debug, format: json}
+tls: {mode: CertManager}
+webhook: {port: 8443, disableAksEnforcer: false, annotations: {example.com/team: nodes}}
+metrics: {port: 8080}
+machinesKubeconfig: {secretName: management, key: value}
+resourceQuota: {enabled: true}
+affinity:
+  nodeAffinity:
+    preferredDuringSchedulingIgnoredDuringExecution:
+      - {weight: 1, preference: {matchExpressions: [{key: system, operator: Exists}]}}
+extraTolerations: [{key: system, operator: Exists}]
+topologySpreadConstraints:
+  - {topologyKey: rack, maxSkew: 1, whenUnsatisfiable: DoNotSchedule, labelSelector: {matchLabels: {team: nodes}}}
+podLabels: {team: nodes}
+podAnnotations: {example.com/team: nodes}
+extraArgs: [--leader-elect=true]
+extraEnv: [{name: NO_COLOR, value: "1"}]
+networkPolicy:
+  enabled: true
+  webhookFrom: [{ipBlock: {cidr: 192.0.2.0/24}}]
+  metricsFrom: [{namespaceSelector: {matchLabels: {team: monitoring}}}]
+  egress: [{ports: [{port: 443}]}]
+serviceMonitor: {enabled: true, labels: {release: prometheus}}
+prometheusRule: {enabled: true, labels: {release: prometheus}}
+dashboard: {enabled: true, annotations: {grafana_folder: Nodes}}
