@@ -3,7 +3,7 @@
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use json_patch::PatchOperation;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::to_raw_value;
 
@@ -135,10 +135,17 @@ impl Reviewer<'_> {
         let group = version.split_once('/').map_or("", |(group, _)| group);
         let targets = machine_taints::targets(&self.settings.policy);
         let known = BUILT_IN.into_iter().chain(targets.map(|it| (&*it.group, &*it.kind)));
-        // A custom resource's group has a dot, and its kind may be any word.
+        let is_word = kind.chars().all(|it| it.is_ascii_alphanumeric() || it == '-');
+        ensure!(is_word, "kind {:?} is not a kind; use ASCII letters and digits", clip(&kind, 80));
+        let lower = clip(&kind, 80).to_lowercase();
         let mut alike = known.filter(|(known_group, known_kind)| {
-            kind.trim().eq_ignore_ascii_case(known_kind)
-                && (group.trim().eq_ignore_ascii_case(known_group) || !group.contains('.'))
+            let distance = strsim::osa_distance(&lower, &known_kind.to_lowercase());
+            // A custom resource's group has a dot, and its kind may be any word.
+            if group.contains('.') {
+                distance == 0 && group.trim().eq_ignore_ascii_case(known_group)
+            } else {
+                distance <= 1
+            }
         });
         if let Some((right_group, right_kind)) = alike.next().filter(|it| *it != (group, &*kind)) {
             let right_group = if right_group.is_empty() { "core" } else { right_group };
@@ -181,10 +188,18 @@ fn decode(kind: &str, object: &mut Value) -> anyhow::Result<()> {
             }
         }
     }
-    let decoded = match kind {
-        "Node" => serde_json::from_str::<Node>(&object.to_string()).map(drop),
-        "DaemonSet" | "Deployment" => Workload::deserialize(&*object).map(drop),
-        _ => Ok(()),
+    // One field a line, so that an error's line tells its field.
+    let lines = format!("{object:#}");
+    let error = match kind {
+        "Node" => serde_json::from_str::<Node>(&lines).err(),
+        "DaemonSet" | "Deployment" => serde_json::from_str::<Workload>(&lines).err(),
+        _ => None,
     };
-    decoded.or_else(|error| bail!("not a valid {kind}: {}", clip(&error.to_string(), 200)))
+    let Some(error) = error else { return Ok(()) };
+    let line = lines.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+    let field = line.split_once("\": ").map(|(key, _)| key.trim_start_matches([' ', '"']));
+    let field = field.map(|field| format!("{}: ", clip(field, 80))).unwrap_or_default();
+    let message = error.to_string();
+    let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+    bail!("not a valid {kind}: {field}{}", clip(cause, 200))
 }

@@ -7,7 +7,7 @@ use similar::{ChangeTag, TextDiff};
 use super::Report;
 use super::object::{Reviewed, Verdict};
 use crate::cli::output::{BAD, GOOD, STRONG, WARN, styled};
-use crate::model::Printable;
+use crate::model::{Printable, names};
 
 pub fn render(report: &Report) -> String {
     let objects = report.objects.iter();
@@ -43,7 +43,15 @@ fn summary(report: &Report) -> String {
 
 /// The fields that differ, under their parents, so that each shows where it is.
 fn diff(before: &Value, after: &Value) -> Vec<String> {
-    let (old, new) = (yaml(&without_shared(before, after)), yaml(&without_shared(after, before)));
+    let [old, new] = [(before, after), (after, before)].map(|(this, other)| {
+        let mut shown = without_shared(this, other);
+        let annotations = shown.pointer_mut("/metadata/annotations");
+        // It repeats the tolerations, as one long line of escaped JSON.
+        if let Some(record) = annotations.and_then(|it| it.get_mut(names::ADDED_TOLERATIONS)) {
+            *record = "(a record of them)".into();
+        }
+        yaml(&shown)
+    });
     let diff = TextDiff::from_lines(&old, &new);
     let lines = diff.iter_all_changes().map(|change| {
         let style = match change.tag() {

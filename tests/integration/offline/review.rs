@@ -139,6 +139,10 @@ fn what_the_api_server_would_not_take_is_refused_in_one_line() {
         (&CRITICAL.replace("DaemonSet", "Daemonset"), "write DaemonSet, of the apps group"),
         (&CRITICAL.replace("apps/v1", "extensions/v1beta1"), "of the apps group"),
         (&CRITICAL.replace("template", "templat"), "not a valid DaemonSet: missing field"),
+        (&CRITICAL.replace("DaemonSet", "DeamonSet"), "write DaemonSet"),
+        (&CRITICAL.replace("DaemonSet", "ＤaemonSet"), "use ASCII letters"),
+        (&format!("{CRITICAL}  minReadySeconds: '10'"), "minReadySeconds: invalid type: string"),
+        ("// ours\n{\n  \"kind\": \"Node\"\n}", "remove the // comments"),
         (&bomb, "aliases expand to more than 1 MiB"),
         (&"[".repeat(10_000), "nested over 64 levels"),
     ] {
