@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
 use kube::Client;
 use tokio::time::Instant;
 
@@ -22,7 +22,7 @@ use super::connection::Connection;
 use super::input;
 use super::intervention::{Consent, PolicyName, brief, conclude, count, duration, tell};
 use super::output::{self, Format};
-use crate::policy::{self, Mode};
+use crate::policy::Mode;
 use crate::rules::Settings;
 
 #[derive(clap::Args)]
@@ -98,11 +98,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
 }
 
 fn read_policy(file: &Path) -> anyhow::Result<Settings> {
-    let policy = policy::parse_file(&input::read(file)?).map_err(|faults| {
-        let first = faults.iter().next().map(ToString::to_string).unwrap_or_default();
-        anyhow!("{}:{first}; `taintwarden check` lists every fault", input::name(file))
-    })?;
-    Ok(Settings { policy: Arc::new(policy), state: None })
+    Ok(Settings { policy: Arc::new(input::policy(file)?), state: None })
 }
 
 fn print_patches(targets: &[Target]) -> anyhow::Result<ExitCode> {
