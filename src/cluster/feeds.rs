@@ -15,7 +15,7 @@ use super::{Loaded, Observation};
 use crate::policy::Policy;
 
 /// Every DaemonSet pod has this label, and few other pods do.
-pub(super) const DAEMON_POD_LABEL: &str = "controller-revision-hash";
+pub const DAEMON_POD_LABEL: &str = "controller-revision-hash";
 
 /// Definitions are often installed right beside us, so the first looks for one are quick.
 const FIRST_DISCOVERY: Duration = Duration::from_millis(500);

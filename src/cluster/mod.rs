@@ -16,7 +16,7 @@ pub mod watch;
 
 pub use client::{CallError, Cluster, call};
 pub use election::Election;
-pub use feeds::feed;
+pub use feeds::{DAEMON_POD_LABEL, feed};
 pub use index::{Index, Observation, Touched};
 pub use leadership::Leadership;
 pub use registration::Registration;

@@ -53,7 +53,7 @@ pub struct PolicyName {
     /// The ConfigMap that holds the policy
     #[arg(long, env = "TAINTWARDEN_POLICY_CONFIGMAP", value_name = "NAME")]
     #[arg(default_value = cluster::POLICY_CONFIG_MAP)]
-    policy_configmap: String,
+    pub policy_configmap: String,
 }
 
 impl PolicyName {
