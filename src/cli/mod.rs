@@ -11,6 +11,7 @@ mod doctor;
 mod explain;
 mod import;
 mod input;
+mod inspection;
 mod intervention;
 mod nodetaint;
 mod output;

@@ -56,3 +56,26 @@ pub fn table<R: IntoIterator<Item = String>>(rows: impl IntoIterator<Item = R>) 
     }
     table.trim_fmt()
 }
+
+/// The columns and rows of standard output, if it is a terminal.
+pub fn screen() -> Option<(usize, usize)> {
+    let (columns, rows) = terminal_size::terminal_size_of(io::stdout())?;
+    Some((columns.0.into(), rows.0.into()))
+}
+
+/// How wide a report may be. Longer lines are hard to read even where they fit.
+pub fn width() -> usize {
+    screen().map_or(80, |(columns, _)| columns.clamp(40, 120))
+}
+
+/// Text from anywhere, escaped, and broken between words. Later lines line up behind `lead`.
+pub fn paragraph(lead: &str, text: impl std::fmt::Display, width: usize) -> String {
+    let hanging = " ".repeat(textwrap::core::display_width(lead));
+    // A name or an image stays in one piece, to be copied.
+    let options = textwrap::Options::new(width)
+        .initial_indent(lead)
+        .subsequent_indent(&hanging)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation)
+        .break_words(false);
+    textwrap::fill(&crate::model::Printable(text).to_string(), options)
+}

@@ -1,0 +1,52 @@
+//! `taintwarden explain`: why a node is held, or how it was released.
+
+mod chart;
+mod evidence;
+mod text;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, ensure};
+use jiff::Timestamp;
+
+use super::connection::Connection;
+use super::inspection::in_force;
+use super::intervention::PolicyName;
+use super::output::{self, Format};
+use crate::cluster::snapshot;
+use crate::policy::Mode;
+use crate::rules::diagnosis;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The node's name
+    node: String,
+    #[command(flatten)]
+    policy: PolicyName,
+    /// The format of the report
+    #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
+    output: Format,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    // `kubectl get -o name` prints the prefix.
+    let name = args.node.strip_prefix("node/").unwrap_or(&args.node);
+    let unknown = || format!("there is no node {name:?}; see `kubectl get nodes`");
+    // The name goes into field selectors, where a comma would begin another.
+    ensure!(name.chars().all(|it| it.is_ascii_alphanumeric() || "-.".contains(it)), unknown());
+
+    let cluster = args.connection.open().await?;
+    let loaded = snapshot::settings(&cluster, &args.policy.policy_configmap).await?;
+    let (settings, warning) = in_force(&loaded, &cluster.namespace, &args.policy.policy_configmap)?;
+    let index = snapshot::index(&cluster, &loaded, Some(name)).await?;
+    let facts = index.facts(name).with_context(unknown)?;
+    let (evidence, gap) = evidence::gather(&cluster.client, settings, &facts).await?;
+
+    let mut report = diagnosis::explain(settings, &facts, &evidence, Timestamp::now());
+    report.warnings.extend(warning.into_iter().chain(gap));
+    let is_audit = settings.mode() == Mode::Audit;
+    args.output.print(&report, || text::render(&report, is_audit, output::width()))?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,173 @@
+//! The report of `explain` as text: the verdict first, then the causes, then the timeline.
+
+use anstyle::Style;
+use jiff::{SignedDuration, Timestamp};
+
+use super::chart;
+use crate::cli::inspection::{age, deadline, sections, warnings};
+use crate::cli::output::{BAD, FAINT, GOOD, STRONG, WARN, paragraph, styled};
+use crate::model::{Brief, Printable, Release, ReleaseReason, clip};
+use crate::policy::OnTimeout;
+use crate::rules::diagnosis::{
+    Explanation, GateExplanation, Held, HoldState, Requirement, Standing, some_of,
+};
+
+/// A termination message can be a whole log. `-o json` has all of it.
+const MAX_QUOTE_BYTES: usize = 600;
+const NAMES_SHOWN: usize = 5;
+/// Where the text behind a mark begins.
+const INDENT: &str = "           ";
+
+struct Page<'a> {
+    report: &'a Explanation,
+    is_audit: bool,
+    width: usize,
+}
+
+pub fn render(report: &Explanation, is_audit: bool, width: usize) -> String {
+    let page = Page { report, is_audit, width };
+    let head = [page.headline(), warnings(&report.warnings, width)];
+    let gates = report.gates.iter().map(|gate| page.gate(gate));
+    let tail = [page.bystanders(), chart::render(report, width), page.way_out()];
+    sections(head.into_iter().chain(gates).chain(tail))
+}
+
+impl Page<'_> {
+    fn prose(&self, lead: &str, text: impl std::fmt::Display) -> String {
+        paragraph(lead, text, self.width)
+    }
+
+    fn marked(&self, style: Style, mark: &str, text: impl std::fmt::Display) -> String {
+        self.prose(&format!("  {} ", styled(style, format!("{mark:<8}"))), text)
+    }
+
+    fn quote(&self, text: &str) -> String {
+        self.prose(&format!("{INDENT}> "), clip(text, MAX_QUOTE_BYTES))
+    }
+
+    fn headline(&self) -> String {
+        let Explanation { node, created, node_ready, held, time, .. } = self.report;
+        let (style, verdict) = if *held { (WARN, "is held") } else { (GOOD, "is not held") };
+        let ready = if *node_ready { "Ready" } else { "not Ready" };
+        let line = format!(
+            "Node {node} {verdict}. It joined {} ago, and is {ready}.",
+            age(*created, *time)
+        );
+        styled(style.bold(), self.prose("", line))
+    }
+
+    fn gate(&self, gate: &GateExplanation) -> String {
+        let now = self.report.time;
+        let story = match &gate.standing {
+            Standing::Held(held) => self.hold(held),
+            Standing::Released { release } => released(release, now),
+            Standing::Open { message } => format!("is open: {message}."),
+        };
+        let mut lines = vec![styled(STRONG, self.prose("", format!("Gate {} {story}", gate.name)))];
+        lines.extend(gate.removal_denied.iter().map(|denial| self.marked(BAD, "refused", denial)));
+        let (met, unmet): (Vec<_>, Vec<_>) = gate.requirements.iter().partition(|it| it.met);
+        let mark = if gate.held().is_some() { "waiting" } else { "unready" };
+        lines.extend(unmet.into_iter().flat_map(|it| self.unmet(mark, it)));
+        lines.extend(met.into_iter().map(|it| self.marked(GOOD, "ok", &it.name)));
+        let skipped = gate.not_required.iter();
+        lines.extend(
+            skipped.map(|it| self.marked(FAINT, "skipped", format!("{}: {}", it.name, it.message))),
+        );
+        lines.join("\n")
+    }
+
+    fn hold(&self, held: &Held) -> String {
+        let now = self.report.time;
+        let shut = match held.since {
+            Some(since) => format!("has been shut for {}", age(since, now)),
+            None => "is shut".into(),
+        };
+        match (held.state, &held.deadline) {
+            (HoldState::Releasable { release_reason, .. }, timeout) => {
+                let why = match (release_reason, timeout) {
+                    (_, Some(it)) => format!("it {} ({})", deadline(it, now), it.timeout),
+                    (ReleaseReason::Empty, _) => "it has nothing to wait for here".into(),
+                    (ReleaseReason::Retired, _) => "it is no longer enforced".into(),
+                    _ => "all that it waits for is ready".into(),
+                };
+                let blame = if self.is_audit && release_reason != ReleaseReason::Retired {
+                    "Enforce mode would open it now."
+                } else {
+                    "Nobody has released it: unless that happens in a moment, the server is down, \
+                     has no leader, or is refused."
+                };
+                format!("{shut}, though {why}. {blame}")
+            }
+            (HoldState::TimedOut, Some(it)) => format!(
+                "{shut}. It {} ({}), and onTimeout: Hold keeps it shut until all is ready.",
+                deadline(it, now),
+                it.timeout
+            ),
+            (_, Some(it)) if it.on_timeout == OnTimeout::Hold => {
+                format!("{shut}. It {} ({}), and then stays shut.", deadline(it, now), it.timeout)
+            }
+            (_, Some(it)) => {
+                format!(
+                    "{shut}. Its {} timeout {}.",
+                    it.timeout,
+                    deadline(it, now).replacen("opens", "opens it", 1)
+                )
+            }
+            (_, None) => format!("{shut}. No timeout is running."),
+        }
+    }
+
+    fn unmet(&self, mark: &str, Requirement { name, cause, .. }: &Requirement) -> Vec<String> {
+        let mut lines = vec![
+            self.marked(BAD, mark, format!("{name}: {}", cause.reason)),
+            self.prose(INDENT, &cause.message),
+        ];
+        lines.extend(cause.detail.iter().map(|detail| self.quote(detail)));
+        // A command is never broken, so that it can be pasted.
+        lines.extend(cause.next_command.iter().map(|it| format!("{INDENT}$ {}", Printable(it))));
+        lines
+    }
+
+    fn bystanders(&self) -> String {
+        let lists = [
+            ("No gate waits for: ", &self.report.not_awaited),
+            ("Other taints: ", &self.report.other_taints),
+        ];
+        let lists = lists.into_iter().filter(|(_, names)| !names.is_empty());
+        let lines = lists.map(|(lead, names)| self.prose(lead, some_of(names, NAMES_SHOWN)));
+        lines.collect::<Vec<_>>().join("\n")
+    }
+
+    fn way_out(&self) -> String {
+        if !self.report.held || self.is_audit {
+            return String::new();
+        }
+        let mut holds = self.report.gates.iter().filter_map(GateExplanation::held);
+        let is_due = holds.any(|held| matches!(held.state, HoldState::Releasable { .. }));
+        let doctor = if is_due { "To check the server: taintwarden doctor\n" } else { "" };
+        format!(
+            "{doctor}To let workloads on now: taintwarden release {}",
+            Printable(&self.report.node)
+        )
+    }
+}
+
+fn released(release: &Release, now: Timestamp) -> String {
+    let blocker = |words| release.last_blocker.as_ref().map(|it| format!("; {words} {it}"));
+    let (how, more) = match release.reason {
+        ReleaseReason::Ungated => {
+            return "never held the node: it joined while nothing could taint it.".into();
+        }
+        ReleaseReason::Ready => ("all was ready", blocker("the last was")),
+        ReleaseReason::Empty => ("it had nothing to wait for here", None),
+        ReleaseReason::Timeout => ("it timed out", blocker("it still waited for")),
+        ReleaseReason::Retired => ("it was no longer enforced", None),
+        ReleaseReason::Manual => {
+            let note = release.note.as_ref().map(|it| clip(it, MAX_QUOTE_BYTES));
+            ("it was released by hand", note.map(|note| format!(", with the note \"{note}\"")))
+        }
+    };
+    let (ago, held) =
+        (age(release.time, now), Brief(SignedDuration::from_secs(release.held_seconds)));
+    format!("opened {ago} ago, after {held}: {how}{}.", more.unwrap_or_default())
+}

@@ -1,0 +1,64 @@
+//! What `status` and `explain` share: the settings that they go by, and their wording.
+
+use anyhow::{Context, ensure};
+use jiff::{SignedDuration, Timestamp};
+
+use super::output::{WARN, paragraph, styled};
+use crate::cluster::Loaded;
+use crate::model::Brief;
+use crate::policy::OnTimeout;
+use crate::rules::Settings;
+use crate::rules::diagnosis::Deadline;
+
+/// A server that has just started lets this pass before a scheduling timeout, and so does every
+/// report, however late it is.
+const IMMINENT: SignedDuration = SignedDuration::from_secs(3);
+
+/// The settings in force, and a warning if they are not the ones that are written down.
+pub fn in_force<'a>(
+    loaded: &'a Loaded,
+    namespace: &str,
+    config_map: &str,
+) -> anyhow::Result<(&'a Settings, Option<String>)> {
+    ensure!(
+        loaded.policy_object.is_some() || loaded.stored.is_some(),
+        "taintwarden is not installed in the namespace {namespace}: there is no ConfigMap \
+         {config_map}; check --namespace, --context and --policy-configmap"
+    );
+    let fault = loaded.fault.as_deref().and_then(|faults| faults.lines().next());
+    let invalid =
+        fault.map(|it| format!("the policy in {namespace}/{config_map} is invalid ({it})"));
+    let settings = loaded.settings.as_ref().with_context(|| {
+        let invalid = invalid.as_deref().unwrap_or("there is no policy");
+        format!("{invalid} and none was good before it, so no node is tainted or released")
+    })?;
+    Ok((settings, invalid.map(|invalid| format!("{invalid}; the last good one is in force"))))
+}
+
+/// One paragraph for each, or nothing.
+pub fn warnings(warnings: &[String], width: usize) -> String {
+    let lead = format!("{} ", styled(WARN, "warning:"));
+    warnings.iter().map(|it| paragraph(&lead, it, width)).collect::<Vec<_>>().join("\n")
+}
+
+/// The parts that have text, an empty line apart.
+pub fn sections(parts: impl IntoIterator<Item = String>) -> String {
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
+
+pub fn age(since: Timestamp, now: Timestamp) -> Brief {
+    Brief(now.duration_since(since))
+}
+
+/// `opens in 4m12s`.
+pub fn deadline(deadline: &Deadline, now: Timestamp) -> String {
+    let verb = match deadline.on_timeout {
+        OnTimeout::Release => "opens",
+        OnTimeout::Hold => "times out",
+    };
+    match deadline.time.duration_since(now) {
+        left if left > IMMINENT => format!("{verb} in {}", Brief(left)),
+        left if left.is_positive() => format!("{verb} any moment"),
+        _ => format!("timed out {} ago", age(deadline.time, now)),
+    }
+}

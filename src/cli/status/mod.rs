@@ -1,0 +1,73 @@
+//! `taintwarden status`: the gates, and the nodes that they hold.
+
+mod live;
+mod screen;
+mod text;
+
+use std::process::ExitCode;
+
+use jiff::Timestamp;
+
+use super::connection::Connection;
+use super::inspection::in_force;
+use super::intervention::PolicyName;
+use super::output::{self, Format};
+use crate::cluster::{Cluster, Index, Loaded, snapshot};
+use crate::rules::diagnosis::{self, Overview};
+use crate::rules::gate::{Caches, Facts};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Keep the report up to date; off a terminal, print a new one at each change
+    #[arg(long, short)]
+    watch: bool,
+    /// List every held node, not only the oldest of each blocker
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    policy: PolicyName,
+    /// The format of the report
+    #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
+    output: Format,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let cluster = args.connection.open().await?;
+    let loaded = snapshot::settings(&cluster, &args.policy.policy_configmap).await?;
+    in_force(&loaded, &cluster.namespace, &args.policy.policy_configmap)?;
+    if args.watch {
+        match live::follow(args, &cluster, loaded).await? {}
+    }
+    let index = snapshot::index(&cluster, &loaded, None).await?;
+    args.print(&args.report(&cluster, &loaded, &index)?)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Args {
+    fn report(
+        &self,
+        cluster: &Cluster,
+        loaded: &Loaded,
+        index: &Index,
+    ) -> anyhow::Result<Overview> {
+        let (settings, warning) =
+            in_force(loaded, &cluster.namespace, &self.policy.policy_configmap)?;
+        // A report writes nothing, so it need not wait for proof that its watches are in step.
+        let nodes = (index.nodes().filter_map(|(name, _)| index.facts(name)))
+            .map(|facts| Facts { caches: Caches::Current, ..facts });
+        let mut report =
+            diagnosis::overview(settings, index.daemon_sets(), nodes, Timestamp::now());
+        report.warnings.extend(warning);
+        Ok(report)
+    }
+
+    fn text(&self, report: &Overview) -> String {
+        text::render(report, self.all, output::width())
+    }
+
+    fn print(&self, report: &Overview) -> anyhow::Result<()> {
+        self.output.print(report, || self.text(report))
+    }
+}

@@ -1,0 +1,131 @@
+//! The report of `status` as text. Its length does not grow with the cluster.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use crate::cli::inspection::{age, deadline, sections, warnings};
+use crate::cli::intervention::count;
+use crate::cli::output::{BAD, FAINT, GOOD, STRONG, WARN, paragraph, styled, table};
+use crate::model::{Printable, ReleaseReason};
+use crate::rules::diagnosis::{GateSummary, HeldNode, HoldState, Overview, some_of};
+
+const GROUPS_SHOWN: usize = 6;
+/// Shared out among the groups.
+const ROWS_SHOWN: usize = 12;
+
+/// What a group of nodes has in common. Those that only lack a server come first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Group<'a> {
+    is_blocked: bool,
+    gate: &'a str,
+    cause: String,
+}
+
+pub fn render(report: &Overview, shows_all: bool, width: usize) -> String {
+    let groups = groups(report);
+    let shown = if shows_all { groups.len() } else { groups.len().min(GROUPS_SHOWN) };
+    let rows = if shows_all { usize::MAX } else { ROWS_SHOWN / shown.max(1) };
+    let mut parts = vec![headline(report), warnings(&report.warnings, width), gates(report, width)];
+    let listed = groups.iter().take(shown);
+    parts.extend(listed.map(|(group, holds)| nodes(group, holds, rows, report.time, width)));
+    if groups.len() > shown {
+        parts.push(format!(
+            "... and {}; --all lists them",
+            count(groups.len() - shown, "more blocker")
+        ));
+    }
+    let example = groups.first().and_then(|(_, holds)| holds.first());
+    parts.extend(
+        example.map(|it| format!("For the cause: taintwarden explain {}", Printable(&it.node))),
+    );
+    sections(parts)
+}
+
+fn headline(report: &Overview) -> String {
+    let style = if report.held_nodes == 0 { GOOD } else { WARN };
+    let held = format!("{} of {} held", report.held_nodes, count(report.total_nodes, "node"));
+    format!("{} at {}", styled(style.bold(), held), report.time)
+}
+
+fn gates(report: &Overview, width: usize) -> String {
+    /// What the columns between the name and the last one take.
+    const BETWEEN: usize = 29;
+    if report.gates.is_empty() {
+        return "The policy has no gates.".into();
+    }
+    let longest = report.gates.iter().map(|gate| gate.name.len()).max().unwrap_or_default();
+    let room = width.saturating_sub(longest.max("GATE".len()) + BETWEEN);
+    let row = |GateSummary { name, state, held_nodes, waits_for }: &GateSummary| {
+        let oldest = report.holds.iter().filter(|it| it.gate == *name).find_map(|it| it.held.since);
+        let mut lists = (1..=waits_for.len().min(8)).rev().map(|shown| some_of(waits_for, shown));
+        let waits_for = match lists.find(|list| list.len() <= room) {
+            Some(list) => Printable(list).to_string(),
+            None if waits_for.is_empty() => "-".into(),
+            None => count(waits_for.len(), "thing"),
+        };
+        let oldest = oldest.map_or("-".into(), |since| age(since, report.time).to_string());
+        [Printable(name).to_string(), state.to_string(), held_nodes.to_string(), oldest, waits_for]
+    };
+    let header = ["GATE", "STATE", "HELD", "OLDEST", "WAITS FOR"].map(String::from);
+    table([header].into_iter().chain(report.gates.iter().map(row)))
+}
+
+/// A node is in the group of each of its blockers, so the largest group names the widest fault.
+fn groups(report: &Overview) -> Vec<(Group<'_>, Vec<&HeldNode>)> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for hold in &report.holds {
+        let group = |is_blocked, cause| Group { is_blocked, gate: &hold.gate, cause };
+        if let HoldState::Releasable { release_reason, .. } = hold.held.state {
+            let state = match release_reason {
+                ReleaseReason::Timeout => "timed out",
+                ReleaseReason::Retired => "no longer gated",
+                _ => "ready",
+            };
+            groups
+                .entry(group(false, format!("{state}, but not released")))
+                .or_default()
+                .push(hold);
+        }
+        for blocker in &hold.held.blockers {
+            let cause = format!("{}: {}", blocker.subject, blocker.state());
+            groups.entry(group(true, cause)).or_default().push(hold);
+        }
+    }
+    let mut groups = Vec::from_iter(groups);
+    groups.sort_by_key(|(group, holds)| (group.is_blocked, Reverse(holds.len())));
+    groups
+}
+
+fn nodes(
+    group: &Group<'_>,
+    holds: &[&HeldNode],
+    rows: usize,
+    now: Timestamp,
+    width: usize,
+) -> String {
+    let heading =
+        format!("{} ({} at gate {})", group.cause, count(holds.len(), "node"), group.gate);
+    let row = |HeldNode { node, held, .. }: &&HeldNode| {
+        let deadline = match (&held.deadline, held.state) {
+            (Some(it), HoldState::Waiting) => deadline(it, now),
+            (Some(it), _) => styled(BAD, deadline(it, now)),
+            (None, _) => "-".into(),
+        };
+        let since = held.since.map_or("unknown".into(), |since| age(since, now).to_string());
+        [format!("  {}", Printable(node)), since, deadline]
+    };
+    let header = ["  NODE", "HELD", "DEADLINE"].map(String::from);
+    let mut lines = vec![
+        styled(STRONG, paragraph("", heading, width)),
+        table([header].into_iter().chain(holds.iter().take(rows).map(row))),
+    ];
+    if holds.len() > rows {
+        lines.push(styled(
+            FAINT,
+            format!("  ... and {} more; --all lists them", holds.len() - rows),
+        ));
+    }
+    lines.join("\n")
+}

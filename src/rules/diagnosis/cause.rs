@@ -1,0 +1,128 @@
+//! Why one thing that a gate waits for stands where it does.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::pod_cause::pod_cause;
+use super::whole::{Evidence, has_reason};
+use crate::model::{Brief, Node, Workload};
+use crate::rules::gate::{Need, Progress, Subject};
+use crate::rules::placement::{self, Misfit};
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Cause {
+    /// One word for programs: Kubernetes' own, where it has one.
+    pub reason: String,
+    pub message: String,
+    /// What the scheduler, the kubelet or a controller said.
+    pub detail: Option<String>,
+    /// It is made of validated names only, so it is safe to paste.
+    pub next_command: Option<String>,
+}
+
+impl Cause {
+    pub(super) fn new(reason: &str, message: impl Into<String>) -> Self {
+        Self { reason: reason.into(), message: message.into(), detail: None, next_command: None }
+    }
+
+    pub(super) fn quoting(self, detail: Option<&String>) -> Self {
+        let detail = detail.map(|it| it.trim().to_owned()).filter(|it| !it.is_empty());
+        Self { detail, ..self }
+    }
+
+    pub(super) fn then(self, command: impl Into<String>) -> Self {
+        Self { next_command: Some(command.into()), ..self }
+    }
+}
+
+/// `daemon_set` is the need's subject, where that is a DaemonSet that exists.
+pub(super) fn cause(
+    need: &Need,
+    daemon_set: Option<&Workload>,
+    node: &Node,
+    evidence: &Evidence,
+    now: Timestamp,
+) -> Cause {
+    let plain = |reason| Cause::new(reason, need.state());
+    let timed = |reason, until: Timestamp| {
+        let left = Brief(until.duration_since(now));
+        Cause::new(reason, format!("{}; {left} to go", need.state()))
+    };
+    match (&need.progress, daemon_set) {
+        (Progress::Met { since: None }, Some(_)) => {
+            Cause::new("Scheduled", "scheduled, which is all that the gate asks")
+        }
+        (Progress::Met { .. }, _) => plain("Ready"),
+        (Progress::Soon { until }, None) => timed("Settling", *until),
+        (Progress::Soon { until }, Some(_)) => timed("MinReadySeconds", *until),
+        (Progress::Doubted { until: Some(until) }, _) => timed("StaleReadiness", *until),
+        (Progress::Doubted { until: None }, _) => plain("StaleReadiness"),
+        (Progress::Deadlocked(taint), _) => {
+            let message = format!("it can get no pod, for it does not tolerate {taint}");
+            Cause::new("MissingToleration", message).then("taintwarden backfill")
+        }
+        (Progress::Missing, _) => {
+            Cause::new("NoSuchDaemonSet", "the policy names it, but it does not exist")
+                .then("kubectl get daemonsets --all-namespaces")
+        }
+        (Progress::NotReady | Progress::NoPod, Some(daemon_set)) => {
+            match evidence.pod_of(daemon_set) {
+                Some(pod) => pod_cause(pod, node, evidence),
+                None => no_pod(daemon_set, node, evidence),
+            }
+        }
+        _ => of_node(need, node),
+    }
+}
+
+fn no_pod(daemon_set: &Workload, node: &Node, evidence: &Evidence) -> Cause {
+    let Workload { namespace, name, .. } = daemon_set;
+    let describe = format!("kubectl -n {namespace} describe daemonset {name}");
+    if let Err(Misfit::Taint(taint)) = placement::fit(daemon_set, node, |_| false) {
+        let message = format!("it gets no pod until the node loses the taint {taint}");
+        return Cause::new("UntoleratedTaint", message).then(describe_node(node));
+    }
+    // A later success, on any node, makes a refusal history.
+    let is_attempt = |it: &_| has_reason(it, "FailedCreate") || has_reason(it, "SuccessfulCreate");
+    let cause = match evidence.last_event(daemon_set.id, is_attempt) {
+        Some(event) if has_reason(event, "FailedCreate") => {
+            Cause::new("FailedCreate", "the API server refuses its pods")
+                .quoting(event.message.as_ref())
+        }
+        _ => Cause::new("NoPod", "the DaemonSet controller has made no pod for this node yet"),
+    };
+    cause.then(describe)
+}
+
+fn of_node(need: &Need, node: &Node) -> Cause {
+    let cause = match &need.subject {
+        Subject::Condition { kind, status } => {
+            let message = match node.conditions.iter().find(|it| *it.kind == **kind) {
+                Some(it) => format!("it is {}, and must be {status}", it.status),
+                None => format!("nothing has reported it yet; it must be {status}"),
+            };
+            Cause::new("ConditionNotMet", message)
+        }
+        Subject::CsiDriver(_) => {
+            return Cause::new("DriverNotRegistered", "the driver is not in the node's CSINode")
+                .then(format!("kubectl describe csinode {}", node.name));
+        }
+        Subject::Allocatable(_) => {
+            Cause::new("NotAllocatable", "the node offers none; is its device plugin running?")
+        }
+        Subject::RegistrationTaint(_) => Cause::new(
+            "Registering",
+            "whoever provisions the node has not finished, so labels may still arrive",
+        ),
+        Subject::Gate(_) => return Cause::new("GateShut", "that gate must open first"),
+        Subject::DaemonSet { .. } | Subject::Settle | Subject::Caches => {
+            return Cause::new("Waiting", need.state());
+        }
+    };
+    cause.then(describe_node(node))
+}
+
+pub(super) fn describe_node(node: &Node) -> String {
+    format!("kubectl describe node {}", node.name)
+}

@@ -1,0 +1,28 @@
+//! Why a node is held, or how it was released.
+//!
+//! Every verdict comes from [`super::gate`]; this module only adds the reasons. What its types
+//! serialize to is the output of `status` and `explain`, and so a public contract.
+
+mod cause;
+mod explanation;
+mod held;
+mod overview;
+mod pod_cause;
+mod timeline;
+mod whole;
+
+pub use explanation::{Explanation, GateExplanation, Requirement, Standing, explain};
+pub use held::{Deadline, Held, HoldState};
+pub use overview::{GateSummary, HeldNode, Overview, mode_notice, overview};
+pub use timeline::{Lane, LaneKind, Timeline};
+pub use whole::{Evidence, is_meant_for};
+
+/// The first few names, and how many more there are.
+pub fn some_of(names: &[String], shown: usize) -> String {
+    match names.split_at_checked(shown) {
+        Some((first, rest)) if !rest.is_empty() => {
+            format!("{} and {} more", first.join(", "), rest.len())
+        }
+        _ => names.join(", "),
+    }
+}

@@ -1,0 +1,95 @@
+//! Whole pods and events, which tell more than the slim facts that gates read.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Event, Pod, PodCondition};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use crate::model::{ObjectId, Workload};
+
+/// What is known of a node beyond its facts.
+#[derive(Debug, Default)]
+pub struct Evidence {
+    /// The daemon pods that are bound to the node, or wait to be.
+    pub pods: Vec<Pod>,
+    /// Of the node, of those pods and of their DaemonSets.
+    pub events: Vec<Event>,
+}
+
+impl Evidence {
+    /// The DaemonSet's pod that is furthest along, and of equals the newest.
+    pub(super) fn pod_of(&self, daemon_set: &Workload) -> Option<&Pod> {
+        let is_its = |pod: &&Pod| {
+            let namespace = pod.metadata.namespace.as_deref().unwrap_or_default();
+            pod.metadata.owner_references.iter().flatten().any(|owner| {
+                owner.controller == Some(true)
+                    && ObjectId::new(namespace, &owner.uid) == daemon_set.id
+            })
+        };
+        self.pods.iter().filter(is_its).max_by_key(|pod| {
+            let is_live = pod.metadata.deletion_timestamp.is_none() && !has_ended(pod);
+            (is_live, true_since(pod, "Ready").is_some(), created(pod))
+        })
+    }
+
+    /// The newest of the events about an object that `is_wanted` accepts.
+    pub(super) fn last_event(
+        &self,
+        object: ObjectId,
+        is_wanted: impl Fn(&Event) -> bool,
+    ) -> Option<&Event> {
+        let is_about = |event: &Event| {
+            let about = &event.involved_object;
+            id(about.namespace.as_deref(), about.uid.as_deref()) == object
+        };
+        self.events.iter().filter(|it| is_about(it) && is_wanted(it)).max_by_key(|event| {
+            let repeated = event.series.as_ref().and_then(|it| it.last_observed_time.as_ref());
+            let first = time(event.metadata.creation_timestamp.as_ref());
+            repeated.map(|it| it.0).or(time(event.last_timestamp.as_ref())).or(first)
+        })
+    }
+}
+
+/// Whether the DaemonSet controller made this pod for the node, which it says by affinity.
+pub fn is_meant_for(pod: &Pod, node: &str) -> bool {
+    let affinity =
+        pod.spec.as_ref().and_then(|spec| spec.affinity.as_ref()?.node_affinity.as_ref());
+    let required =
+        affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution.as_ref());
+    let terms = required.into_iter().flat_map(|it| &it.node_selector_terms);
+    terms.flat_map(|term| term.match_fields.iter().flatten()).any(|field| {
+        (field.key.as_str(), field.operator.as_str()) == ("metadata.name", "In")
+            && field.values.iter().flatten().any(|name| name == node)
+    })
+}
+
+pub(super) fn id(namespace: Option<&str>, uid: Option<&str>) -> ObjectId {
+    ObjectId::new(namespace.unwrap_or_default(), uid.unwrap_or_default())
+}
+
+pub(super) fn has_reason(event: &Event, reason: &str) -> bool {
+    event.reason.as_deref() == Some(reason)
+}
+
+pub(super) fn time(time: Option<&Time>) -> Option<Timestamp> {
+    time.map(|time| time.0)
+}
+
+pub(super) fn created(pod: &Pod) -> Option<Timestamp> {
+    time(pod.metadata.creation_timestamp.as_ref())
+}
+
+pub(super) fn is_bound(pod: &Pod) -> bool {
+    pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref()).is_some_and(|it| !it.is_empty())
+}
+
+pub(super) fn has_ended(pod: &Pod) -> bool {
+    matches!(pod.status.as_ref().and_then(|it| it.phase.as_deref()), Some("Failed" | "Succeeded"))
+}
+
+pub(super) fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
+    pod.status.as_ref()?.conditions.iter().flatten().find(|it| it.type_ == kind)
+}
+
+pub(super) fn true_since(pod: &Pod, kind: &str) -> Option<Timestamp> {
+    time(condition(pod, kind).filter(|it| it.status == "True")?.last_transition_time.as_ref())
+}
