@@ -1,4 +1,4 @@
-# Any image with Rust and a C compiler will do.
+# Any image with Rust and a C compiler will do. The result is for that image's architecture.
 ARG BUILDER_IMAGE=rust:1.95-alpine
 
 FROM ${BUILDER_IMAGE} AS build
@@ -12,6 +12,9 @@ RUN target="$(rustc --print host-tuple)" \
  && cp "target/$target/release/taintwarden" /taintwarden
 
 FROM scratch
+LABEL org.opencontainers.image.title="taintwarden" \
+      org.opencontainers.image.description="Keeps workloads off a new Kubernetes node until the daemons it needs are ready" \
+      org.opencontainers.image.licenses="Apache-2.0"
 COPY --from=build /taintwarden /taintwarden
 COPY LICENSE /LICENSE
 USER 65532:65532
