@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::rules::Settings;
-use crate::rules::gate::Hold;
+use crate::rules::gate::{Hold, Memory};
 use crate::telemetry::Metrics;
 
 pub struct Gauges {
@@ -28,16 +28,23 @@ impl Gauges {
     pub fn refresh<'a>(
         &mut self,
         settings: Option<&Settings>,
-        holds: impl Iterator<Item = &'a Hold>,
+        nodes: impl Iterator<Item = (&'a [Hold], &'a Memory)>,
         now: Timestamp,
     ) {
         let mut held = BTreeMap::<&str, (i64, Timestamp)>::new();
         let mut blocked = BTreeMap::new();
-        for hold in holds {
-            let (count, oldest) = held.entry(&hold.gate).or_insert((0, hold.since));
-            (*count, *oldest) = (*count + 1, hold.since.min(*oldest));
-            for blocker in &hold.blockers {
-                *blocked.entry((hold.gate.clone(), blocker.subject.to_string())).or_default() += 1;
+        for (holds, memory) in nodes {
+            // A node whose removal is refused has no blocker, and is held all the same.
+            let starts = holds.iter().map(|hold| (hold.gate.as_str(), hold.since));
+            for (gate, since) in starts.chain(memory.ending()) {
+                let (count, oldest) = held.entry(gate).or_insert((0, since));
+                (*count, *oldest) = (*count + 1, since.min(*oldest));
+            }
+            for hold in holds {
+                for blocker in &hold.blockers {
+                    let series = (hold.gate.clone(), blocker.subject.to_string());
+                    *blocked.entry(series).or_default() += 1;
+                }
             }
         }
         let metrics = &self.metrics;

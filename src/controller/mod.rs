@@ -179,7 +179,7 @@ impl Controller {
     }
 
     fn keep_house(&mut self) {
-        let holds = self.tracked.values().flat_map(|tracked| &tracked.holds);
+        let holds = self.tracked.values().map(|it| (it.holds.as_slice(), &it.memory));
         self.gauges.refresh(self.loaded.settings.as_ref(), holds, Timestamp::now());
         self.gauges.set_leader(self.leadership.is_held());
         if !self.leadership.is_held() {

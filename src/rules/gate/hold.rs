@@ -7,11 +7,11 @@ use jiff::{SignedDuration, Timestamp};
 use super::needs::{Need, Progress, Subject, needs};
 use super::{Caches, Facts};
 use crate::model::{Node, Release, ReleaseReason, Taint, later, names, whole_second};
-use crate::policy::{Gate, OnTimeout};
+use crate::policy::{Gate, GateTaint, OnTimeout};
 use crate::rules::Settings;
 
 /// Replicas' clocks differ a little. A `timeAdded` further ahead than this is wrong.
-const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(2);
+pub(super) const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(2);
 
 /// A first look may fall into the moment between a pod and its replacement, or find the caches
 /// unconfirmed. Neither times out before it has lasted this long.
@@ -75,6 +75,8 @@ impl Hold {
 /// What earlier looks at one hold have shown.
 #[derive(Clone, Debug)]
 pub(super) struct Clocks {
+    /// A gate that is given another taint starts another hold.
+    taint: GateTaint,
     first_look: Timestamp,
     start: Timestamp,
     turn: Turn,
@@ -96,6 +98,10 @@ enum Turn {
 }
 
 impl Clocks {
+    pub(super) fn are_of(&self, gate: &Gate) -> bool {
+        self.taint == gate.taint
+    }
+
     pub(super) fn start(&self) -> Timestamp {
         self.start
     }
@@ -135,6 +141,7 @@ pub(super) fn judge(
     let needs = needs(settings, gate, facts, Some(since), now);
     let reason = if needs.is_empty() { ReleaseReason::Empty } else { ReleaseReason::Ready };
     let mut clocks = Clocks {
+        taint: gate.taint.clone(),
         first_look: before.map_or(now, |before| before.first_look),
         start: since,
         turn,
@@ -169,7 +176,7 @@ pub(super) fn judge(
     };
     let mut hold = hold(blockers, deadline);
     // A node that is ready has not timed out just because we have only now started.
-    if hold.awaits_caches_alone() {
+    if hold.awaits_caches_alone() || facts.lacks_csi_nodes_for(gate) {
         let earliest = later(clocks.first_look, FIRST_LOOK_GRACE);
         hold.deadline = deadline.map(|it| Deadline { at: it.at.max(earliest), ..it });
         hold.timed_out = hold.deadline.is_some_and(|deadline| deadline.at <= now);

@@ -8,6 +8,8 @@ mod condition;
 mod hold;
 mod needs;
 mod open;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 
@@ -34,6 +36,13 @@ pub struct Facts<'a> {
     pub caches: Caches,
 }
 
+impl Facts<'_> {
+    /// Whether the gate waits for a CSI driver, and the CSINodes are not listed yet.
+    fn lacks_csi_nodes_for(&self, gate: &Gate) -> bool {
+        self.csi_drivers.is_none() && !gate.wait_for.csi_drivers.is_empty()
+    }
+}
+
 /// How far the facts can be trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Caches {
@@ -47,16 +56,26 @@ pub enum Caches {
 /// What earlier looks at a node have shown. Losing it delays a release by seconds at the most:
 /// the deadlines are in the taints.
 #[derive(Clone, Debug, Default)]
-pub struct Memory(BTreeMap<String, Clocks>);
+pub struct Memory {
+    clocks: BTreeMap<String, Clocks>,
+    /// The start of each hold whose removal is decided, and has not landed yet.
+    ending: BTreeMap<String, Timestamp>,
+}
 
 impl Memory {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.clocks.is_empty()
     }
 
     /// Ends a gate's hold, so that a taint that comes straight back starts a new one.
     pub fn forget(&mut self, gate: &str) {
-        self.0.remove(gate);
+        self.clocks.remove(gate);
+        self.ending.remove(gate);
+    }
+
+    /// The gates that are due to open and still have their taint on the node, and since when.
+    pub fn ending(&self) -> impl Iterator<Item = (&str, Timestamp)> {
+        self.ending.iter().map(|(gate, since)| (gate.as_str(), *since))
     }
 }
 
@@ -80,7 +99,7 @@ pub fn plan(settings: &Settings, facts: &Facts<'_>, memory: &Memory, now: Timest
     let node = facts.node;
     let mut plan = Plan { changes: retirements(settings, node, now), ..Plan::default() };
     for gate in &settings.policy.gates {
-        let clocks = memory.0.get(&gate.name);
+        let clocks = memory.clocks.get(&gate.name).filter(|clocks| clocks.are_of(gate));
         let mut removed = plan.changes.iter().flat_map(|change| &change.remove);
         let is_retired = removed.any(|id| gate.taints().iter().any(|it| it.has_id(id)));
         if is_retired {
@@ -92,7 +111,7 @@ pub fn plan(settings: &Settings, facts: &Facts<'_>, memory: &Memory, now: Timest
             let (change, wake) = open::tend(settings, gate, facts, clocks.map(Clocks::start), now);
             // A hold that someone else ended is remembered until its record is written.
             if let (Some(Change { action: Action::Note, .. }), Some(clocks)) = (&change, clocks) {
-                plan.memory.0.insert(gate.name.clone(), clocks.clone());
+                plan.memory.clocks.insert(gate.name.clone(), clocks.clone());
             }
             plan.changes.extend(change);
             plan.wake_at(wake);
@@ -116,7 +135,8 @@ impl Plan {
     ) {
         let node = facts.node;
         let (verdict, clocks) = hold::judge(settings, gate, facts, &self.holds, clocks, now);
-        self.memory.0.extend(clocks.map(|clocks| (gate.name.clone(), clocks)));
+        let since = clocks.as_ref().map(Clocks::start);
+        self.memory.clocks.extend(clocks.map(|clocks| (gate.name.clone(), clocks)));
         let taints = node.taints.iter().filter(|taint| gate.owns(taint));
         let is_enforced = settings.mode() == Mode::Enforce;
         match verdict {
@@ -128,7 +148,12 @@ impl Plan {
                 if let Some(record) = &mut change.record {
                     record.seen_ready = was_ready && gate.rearm != Rearm::Never;
                 }
-                if is_enforced { &mut self.changes } else { &mut self.audited }.push(change);
+                if is_enforced {
+                    self.memory.ending.extend(since.map(|since| (gate.name.clone(), since)));
+                    self.changes.push(change);
+                } else {
+                    self.audited.push(change);
+                }
             }
             Verdict::Shut(hold) => {
                 if is_enforced && !hold.awaits_caches_alone() {

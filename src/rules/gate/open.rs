@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 
+use super::hold::CLOCK_SKEW;
 use super::needs::{Need, Progress, needs};
 use super::{Caches, Facts};
 use crate::model::{Node, Record, Release, ReleaseReason, later};
@@ -19,40 +20,43 @@ pub(super) fn tend(
     now: Timestamp,
 ) -> (Option<Change>, Option<Timestamp>) {
     let node = facts.node;
-    if node.deleting || !gate.selects(node) || !settings.is_active(gate) {
+    if node.deleting || !settings.is_active(gate) {
         return (None, None);
     }
     let record = node.records().get(&gate.name);
-    if record.is_none()
-        && let Some(change) = first_record(settings, gate, node, held_since, now)
-    {
+    if let Some(change) = missing_record(settings, gate, node, record.as_ref(), held_since, now) {
         return (Some(change), None);
     }
-    let is_blind = facts.caches == Caches::Syncing
-        || (facts.csi_drivers.is_none() && !gate.wait_for.csi_drivers.is_empty());
-    if gate.rearm == Rearm::Never || is_blind {
+    let is_blind = facts.caches == Caches::Syncing || facts.lacks_csi_nodes_for(gate);
+    if gate.rearm == Rearm::Never || !gate.selects(node) || is_blind {
         return (None, None);
     }
     let needs = needs(settings, gate, facts, None, now);
     rearm(gate, node, record.unwrap_or_default(), &needs, now)
 }
 
-/// Records why a node that should have been held has neither the taint nor a record. The record is
-/// what keeps it from being reported twice.
-fn first_record(
+/// Records a hold that someone else ended, or one that should have been and never was. The record
+/// is what keeps either from being reported twice.
+fn missing_record(
     settings: &Settings,
     gate: &Gate,
     node: &Node,
+    record: Option<&Record>,
     held_since: Option<Timestamp>,
     now: Timestamp,
 ) -> Option<Change> {
-    let active_since = settings.active_since(gate).filter(|_| gate.inject)?;
+    let last_release = record.and_then(|record| record.release.as_ref());
+    let is_untold = |since| last_release.is_none_or(|last| later(last.time, CLOCK_SKEW) < since);
+    let was_due = || gate.inject && gate.selects(node);
+    let active_since = settings.active_since(gate)?;
     let (action, release) = match held_since {
-        Some(since) => (Action::Note, Release::new(ReleaseReason::Manual, since, now)),
-        None if node.created > active_since => {
+        Some(since) if is_untold(since) => {
+            (Action::Note, Release::new(ReleaseReason::Manual, since, now))
+        }
+        None if record.is_none() && node.created > active_since && was_due() => {
             (Action::Ungated, Release::new(ReleaseReason::Ungated, now, now))
         }
-        None => return None,
+        _ => return None,
     };
     let record =
         Record { release: Some(release), boot_id: node.boot_id.clone(), seen_ready: false };

@@ -1,0 +1,153 @@
+//! A hold's clocks.
+
+use serde_json::json;
+
+use super::{NO_POD, NOT_READY, Scene, taint};
+use crate::model::names;
+use crate::rules::fixtures::{at, edited, pod};
+use crate::rules::gate::Caches;
+
+#[test]
+fn neither_a_restart_nor_a_new_pod_moves_the_readiness_deadline() {
+    let mut scene = Scene::gate("");
+    for second in [0, 200, 400, 599] {
+        scene.pods = vec![pod("agent", second, None)];
+        scene.restart();
+        assert_eq!(scene.look(second).wake, Some(at(600)));
+    }
+    assert_eq!(scene.verdict(600), "readiness timeout");
+    let release = scene.record().release.unwrap();
+    assert_eq!((release.held_seconds, release.last_blocker.unwrap()), (600, "apps/agent".into()));
+}
+
+#[test]
+fn the_scheduling_clock_needs_an_unbroken_absence() {
+    let mut scene = Scene::gate("");
+    assert_eq!(scene.look(0).wake, Some(at(300)));
+    scene.agent(None);
+    assert_eq!(scene.look(100).wake, Some(at(600)));
+    scene.pods.clear();
+    assert_eq!(scene.look(101).wake, Some(at(401)));
+    assert_eq!([scene.verdict(400), scene.verdict(401)], [NO_POD, "scheduling timeout"]);
+}
+
+#[test]
+fn a_first_look_between_two_pods_is_no_scheduling_timeout() {
+    let mut scene = Scene::gate("");
+    assert_eq!(scene.look(400).wake, Some(at(403)));
+    scene.agent(None);
+    assert_eq!(scene.verdict(403), NOT_READY);
+}
+
+#[test]
+fn never_turns_a_timeout_off() {
+    let mut scene = Scene::gate("timeouts: {scheduling: never, readiness: never}");
+    let plan = scene.look(1_000_000);
+    assert_eq!((plan.wake, plan.holds[0].deadline, scene.keys()), (None, None, vec!["g".into()]));
+}
+
+#[test]
+fn a_hold_starts_at_a_believable_time_added_and_else_when_first_seen() {
+    for (added, start) in [(Some(20), 20), (Some(-999), 0), (Some(999), 50), (None, 50)] {
+        let mut scene = Scene::gate("");
+        scene.set_taints(&json!([taint("g", added)]));
+        assert_eq!(scene.look(50).holds[0].since, at(start), "{added:?}");
+        scene.restart();
+        let plan = scene.look(70);
+        assert_eq!((plan.holds[0].since, plan.changes), (at(start), vec![]), "{added:?}");
+    }
+}
+
+#[test]
+fn an_erased_time_added_is_put_back() {
+    let mut scene = Scene::gate("");
+    scene.look(10);
+    scene.set_taints(&json!([taint("g", None)]));
+    scene.look(50);
+    assert_eq!(scene.node["spec"]["taints"], json!([taint("g", Some(0))]));
+}
+
+#[test]
+fn a_gate_that_is_given_another_taint_starts_another_hold() {
+    let mut scene = Scene::gate("");
+    scene.look(0);
+    scene.settings = edited(&scene.settings, "gates: [{name: g, taint: new}]", 500);
+    scene.set_taints(&json!([taint("new", None)]));
+    assert_eq!(scene.look(500).holds[0].since, at(500));
+}
+
+#[test]
+fn a_break_in_readiness_starts_the_settle_time_again() {
+    let mut scene = Scene::gate("settle: 10s");
+    for (second, ready, wake) in [(5, Some(5), 15), (14, None, 600), (16, Some(16), 26)] {
+        scene.agent(ready);
+        assert_eq!(scene.look(second).wake, Some(at(wake)));
+    }
+    scene.restart();
+    assert_eq!(scene.verdict(25), "settle (all is ready, and must stay so)");
+    assert_eq!(scene.verdict(26), "ready");
+}
+
+#[test]
+fn a_later_gates_clock_starts_in_the_patch_that_opens_the_earlier() {
+    let mut scene = Scene::new(
+        "gates:
+          - {name: g, taint: g, after: [first], waitFor: {allocatable: [gpu]}, timeouts: {readiness: 1m}}
+          - {name: first, taint: first}",
+    );
+    scene.agent(None);
+    assert_eq!(scene.look(200).holds[1].deadline, None);
+    scene.agent(Some(250));
+    scene.restart();
+    scene.look(250);
+    assert_eq!(scene.node["spec"]["taints"], json!([taint("g", Some(250))]));
+    scene.restart();
+    assert_eq!(scene.verdict(309), "allocatable:gpu (none allocatable)");
+    assert_eq!(scene.verdict(310), "readiness timeout");
+}
+
+#[test]
+fn nothing_opens_or_times_out_on_caches_that_may_be_behind() {
+    const BEHIND: &str = "caches (not up to date yet)";
+    let mut scene = Scene::gate("");
+    scene.daemon_sets.clear();
+    scene.caches = Caches::Syncing;
+    assert_eq!([scene.verdict(0), scene.verdict(900)], [BEHIND; 2]);
+    scene.caches = Caches::Unconfirmed;
+    assert_eq!(scene.verdict(900), BEHIND);
+    scene.caches = Caches::Current;
+    assert_eq!(scene.verdict(901), "empty");
+}
+
+#[test]
+fn a_list_that_never_comes_delays_a_timeout_by_seconds_only() {
+    let mut unconfirmed = Scene::gate("");
+    unconfirmed.agent(Some(1));
+    unconfirmed.caches = Caches::Unconfirmed;
+    let mut unlisted = Scene::gate("waitFor: {csiDrivers: [disk]}");
+    unlisted.csi_drivers = None;
+    for mut scene in [unconfirmed, unlisted] {
+        assert_eq!(scene.look(900).wake, Some(at(903)));
+        assert_eq!(scene.verdict(903), "readiness timeout");
+    }
+}
+
+#[test]
+fn on_timeout_hold_reports_once_and_keeps_the_taint_until_ready() {
+    let mut scene = Scene::gate("onTimeout: Hold");
+    assert_eq!(scene.look(0).condition, None);
+    let raised = scene.look(300).condition.unwrap();
+    assert_eq!((raised.is_transition, raised.reported.len()), (true, 1));
+    let stored =
+        json!({"type": names::TIMED_OUT_CONDITION, "status": "True", "message": raised.message});
+    scene.edit(&json!({"status": {"conditions": [stored]}}));
+
+    // Neither a restart nor the second timeout is news.
+    scene.restart();
+    scene.agent(None);
+    assert_eq!([scene.look(400).condition, scene.look(700).condition], [None, None]);
+    assert_eq!(scene.keys(), ["g"]);
+    scene.agent(Some(800));
+    let lowered = scene.look(800).condition.unwrap();
+    assert_eq!((lowered.message, lowered.is_transition, scene.keys()), (None, true, vec![]));
+}

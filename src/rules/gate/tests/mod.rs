@@ -1,0 +1,125 @@
+//! The gates' rules on one node, second by second, and under random histories.
+
+mod histories;
+mod hold;
+mod needs;
+mod open;
+mod oracle;
+mod retirement;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Caches, Facts, Memory, Plan, plan};
+use crate::model::{Node, Pod, Record, Workload};
+use crate::rules::Settings;
+use crate::rules::change::Action;
+use crate::rules::fixtures::{self, at, daemon_set, node_json, pod_spec};
+
+/// A node that joined at second 0, in a cluster with the required DaemonSet `apps/agent`.
+struct Scene {
+    settings: Settings,
+    node: Value,
+    pods: Vec<Pod>,
+    daemon_sets: Vec<Workload>,
+    csi_drivers: Option<Vec<String>>,
+    caches: Caches,
+    memory: Memory,
+}
+
+impl Scene {
+    /// Under the one gate `g`, whose key is `g`, with these further fields.
+    fn gate(fields: &str) -> Self {
+        Self::new(&format!("gates: [{{name: g, taint: g, {fields}}}]"))
+    }
+
+    fn new(policy: &str) -> Self {
+        let settings = fixtures::settings(policy);
+        Self {
+            node: fixtures::mutated(Some(&settings), node_json(&json!({})), None, 0).0,
+            settings,
+            pods: Vec::new(),
+            daemon_sets: vec![daemon_set("agent", &tolerating_all())],
+            csi_drivers: Some(Vec::new()),
+            caches: Caches::Current,
+            memory: Memory::default(),
+        }
+    }
+
+    fn edit(&mut self, patch: &Value) {
+        json_patch::merge(&mut self.node, patch);
+    }
+
+    fn set_taints(&mut self, taints: &Value) {
+        self.edit(&json!({"spec": {"taints": taints}}));
+    }
+
+    /// The agent has one pod, Ready since then or not at all.
+    fn agent(&mut self, ready: Option<i64>) {
+        self.pods = vec![fixtures::pod("agent", 0, ready)];
+    }
+
+    fn restart(&mut self) {
+        self.memory = Memory::default();
+    }
+
+    fn decoded(&self) -> Node {
+        Node::deserialize(&self.node).unwrap()
+    }
+
+    fn keys(&self) -> Vec<String> {
+        self.decoded().taints.into_iter().map(|taint| taint.key).collect()
+    }
+
+    fn record(&self) -> Record {
+        self.decoded().records().get("g").unwrap()
+    }
+
+    /// Plans and writes, as the leader does.
+    fn look(&mut self, second: i64) -> Plan {
+        let node = self.decoded();
+        let facts = Facts {
+            node: &node,
+            pods: &self.pods,
+            csi_drivers: self.csi_drivers.as_deref(),
+            daemon_sets: &self.daemon_sets,
+            caches: self.caches,
+        };
+        let plan = plan(&self.settings, &facts, &self.memory, at(second));
+        self.memory = plan.memory.clone();
+        assert!(fixtures::write(&mut self.node, &node, &plan.changes));
+        for change in plan.changes.iter().filter(|change| !change.remove.is_empty()) {
+            self.memory.forget(&change.gate);
+        }
+        plan
+    }
+
+    /// What a look does and finds, in words.
+    fn verdict(&mut self, second: i64) -> String {
+        let plan = self.look(second);
+        let changes = plan.changes.iter().map(|change| match &change.action {
+            Action::Release { timeout: Some(timeout), .. } => format!("{timeout} timeout"),
+            Action::Release { release, .. } => release.reason.to_string(),
+            other => <&str>::from(other).to_lowercase(),
+        });
+        changes.chain(plan.holds.iter().map(super::Hold::summary)).collect::<Vec<_>>().join("; ")
+    }
+}
+
+fn tolerating_all() -> Value {
+    pod_spec(&json!({"tolerations": [{"operator": "Exists"}]}))
+}
+
+fn taint(key: &str, added: Option<i64>) -> Value {
+    let taint = json!({"key": key, "effect": "NoSchedule"});
+    fixtures::merged(taint, &json!({"timeAdded": added.map(at)}))
+}
+
+fn condition(kind: &str, status: &str, since: i64) -> Value {
+    let condition = json!({"type": kind, "status": status, "lastTransitionTime": at(since)});
+    json!({"status": {"conditions": [condition]}})
+}
+
+const NO_POD: &str = "apps/agent (no pod on the node)";
+const NOT_READY: &str = "apps/agent (pod is not ready)";
+const DOUBTED: &str = "apps/agent (last reported ready before the node started)";
