@@ -124,3 +124,80 @@ fn purpose(write: &Write) -> Purpose {
     let first = write.changes().first();
     first.map_or((String::new(), "condition"), |it| (it.gate.clone(), (&it.action).into()))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::{Effect, Release, ReleaseReason, Taint};
+    use crate::rules::fixtures::{at, node_json};
+
+    fn version(number: u8) -> ResourceVersion {
+        Some(number.to_string()).into()
+    }
+
+    fn releases(gates: &[&str]) -> Write {
+        let node = serde_json::from_value(node_json(&json!({}))).unwrap();
+        let release = |gate: &&str| {
+            let release = Release::new(ReleaseReason::Ready, at(0), at(1));
+            Change::release(gate, vec![Taint::new(*gate, Effect::NoSchedule).id()], release, &node)
+        };
+        Write::Changes(gates.iter().map(release).collect())
+    }
+
+    fn next(retry: &mut Retry, gates: &[&str], seen: u8) -> Result<Write, Option<Instant>> {
+        retry.admit(vec![releases(gates)], version(seen), Instant::now())
+    }
+
+    fn deny(retry: &mut Retry, write: &Write, reason: &str) -> bool {
+        retry.failed(write, &WriteError::Denied(reason.into()), version(1))
+    }
+
+    #[test]
+    fn a_denial_is_narrowed_down_and_holds_up_no_other_gate() {
+        let mut retry = Retry::default();
+        assert!(!deny(&mut retry, &releases(&["a", "b"]), "no"));
+        assert_eq!(next(&mut retry, &["a", "b"], 1), Ok(releases(&["a"])));
+        assert!(deny(&mut retry, &releases(&["a"]), "no"));
+        assert_eq!(next(&mut retry, &["a", "b"], 1), Ok(releases(&["b"])));
+    }
+
+    #[test]
+    fn a_denial_is_news_once_and_is_retried_ever_more_slowly() {
+        let mut retry = Retry::default();
+        for (count, seconds) in [5, 10, 20, 40, 60, 60].into_iter().enumerate() {
+            let (before, delay) = (Instant::now(), Duration::from_secs(seconds));
+            assert_eq!(deny(&mut retry, &releases(&["a"]), "no"), count == 0);
+            let due = next(&mut retry, &["a"], 2).unwrap_err().unwrap();
+            assert!((before + delay..=Instant::now() + delay).contains(&due), "{seconds} s");
+        }
+        assert_eq!(retry.admit(Vec::new(), version(3), Instant::now()), Err(None));
+        assert!(retry.is_clear());
+    }
+
+    #[test]
+    fn a_release_goes_without_a_record_that_does_not_fit() {
+        let mut retry = Retry::default();
+        assert!(!deny(&mut retry, &releases(&["a"]), "metadata.annotations: Too long"));
+        let write = next(&mut retry, &["a"], 1).unwrap();
+        assert_eq!((write.changes()[0].remove.len(), &write.changes()[0].record), (1, &None));
+    }
+
+    #[test]
+    fn a_lost_race_is_run_again_once_the_winners_version_is_seen() {
+        let mut retry = Retry::default();
+        for _ in 0..10 {
+            retry.failed(&releases(&["a"]), &WriteError::Raced, version(1));
+        }
+        assert!(next(&mut retry, &["a"], 1).is_err());
+        assert_eq!(next(&mut retry, &["a"], 2), Ok(releases(&["a"])));
+    }
+
+    #[test]
+    fn nothing_is_written_while_the_api_server_asks_for_a_pause() {
+        let until = Instant::now() + Duration::from_hours(1);
+        let admitted = Retry::default().admit(vec![releases(&["a"])], version(1), until);
+        assert_eq!(admitted, Err(Some(until)));
+    }
+}

@@ -87,3 +87,68 @@ fn of_profile(policy: &Policy, profile: Profile) -> Vec<Toleration> {
 fn keys<'a>(gates: impl Iterator<Item = &'a Gate>) -> impl Iterator<Item = Toleration> {
     gates.flat_map(Gate::taints).map(|taint| Toleration::exists(&taint.key, taint.effect))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::policy::parse;
+    use crate::rules::fixtures::{daemon_set, merged, pod_spec};
+
+    const POLICY: &str = "
+        trustedNamespaces: [apps, kube-system]
+        gates:
+          - {name: net, taint: net, waitFor: {daemonSets: [{name: cni}, {name: both}]}}
+          - {name: disk, taint: disk, after: [net], waitFor: {daemonSets: [{name: csi}, {name: both}]}}
+        tolerations:
+          - {match: {name: logs}, add: [{key: dedicated, operator: Exists}]}
+          - {match: {kind: Deployment, name: operator}, profile: Gates}";
+    const GATES: &str = "net:NoSchedule disk:NoSchedule";
+    const ALL: &str = "*:NoSchedule *:NoExecute";
+
+    #[test]
+    fn each_workload_gets_what_the_table_says() {
+        let critical = pod_spec(&json!({"priorityClassName": NODE_CRITICAL}));
+        let system = merged(critical.clone(), &json!({"metadata": {"namespace": "kube-system"}}));
+        let deployment = json!({"kind": "Deployment"});
+        let asking = |base: &Value, profile: &str| {
+            merged(base.clone(), &json!({"metadata": {"annotations": {names::TOLERATE: profile}}}))
+        };
+        let (plain, untrusted) = (json!({}), json!({"metadata": {"namespace": "guest"}}));
+        for (name, patch, expected) in [
+            ("plain", plain.clone(), ""),
+            ("cni", plain.clone(), GATES),
+            ("csi", plain.clone(), "disk:NoSchedule"),
+            ("csi", critical.clone(), "disk:NoSchedule"),
+            ("both", plain.clone(), GATES),
+            ("plain", critical.clone(), GATES),
+            ("cni", system.clone(), ALL),
+            ("plain", merged(system.clone(), &deployment), ""),
+            ("logs", critical, "net:NoSchedule disk:NoSchedule dedicated:*"),
+            ("operator", deployment.clone(), GATES),
+            ("operator", plain.clone(), ""),
+            ("logs", asking(&system, "None"), ""),
+            ("logs", asking(&system, "Gates"), GATES),
+            ("plain", asking(&plain, "SystemDaemon"), ALL),
+            ("cni", asking(&plain, "unknown"), GATES),
+            ("plain", asking(&untrusted, "SystemDaemon"), ""),
+            ("plain", asking(&deployment, "SystemDaemon"), ""),
+        ] {
+            let wanted = wanted(&parse(POLICY).unwrap(), &daemon_set(name, &patch));
+            let found: Vec<_> = uncovered(wanted, &[]).iter().map(ToString::to_string).collect();
+            assert_eq!(found.join(" "), expected, "{name} {patch}");
+        }
+    }
+
+    #[test]
+    fn a_gate_locks_out_only_those_that_must_start_while_it_is_shut() {
+        let policy = parse(POLICY).unwrap();
+        let daemon_sets = ["cni", "csi", "plain"].map(|name| daemon_set(name, &json!({})));
+        let names = |gate| -> Vec<_> {
+            locked_out(&policy, gate, &daemon_sets).map(|it| it.name.as_str()).collect()
+        };
+        assert_eq!(names(&policy.gates[0]), ["cni"]);
+        assert_eq!(names(&policy.gates[1]), ["cni", "csi"]);
+    }
+}

@@ -101,3 +101,68 @@ impl Loader {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use kube::api::ObjectMeta;
+
+    use super::*;
+    use crate::rules::fixtures;
+
+    const ONE: &str = "gates: [{name: one}]";
+    const TWO: &str = "gates: [{name: two}]";
+    const BAD: &str = "gatez: []";
+
+    fn reading(text: Option<&str>) -> Reading {
+        Reading { text: Ok(text.map(str::to_owned)), object: None }
+    }
+
+    /// The state that a leader stores under this policy.
+    fn stored(policy: &str) -> Stored {
+        let mut state = State::clone(&fixtures::settings(policy).state.unwrap());
+        state.policy = Some(policy.into());
+        Stored { data: state.write(), metadata: ObjectMeta::default() }
+    }
+
+    #[test]
+    fn the_last_good_policy_is_in_force_and_the_default_stands_in_for_no_bad_one() {
+        for (saved, readings, gate, is_faulty) in [
+            (None, vec![None], Some("startup"), false),
+            (None, vec![Some(BAD)], None, true),
+            (None, vec![Some(BAD), Some(ONE)], Some("one"), false),
+            (None, vec![Some(ONE), Some(BAD)], Some("one"), true),
+            (None, vec![Some(ONE), None], Some("one"), false),
+            (Some(ONE), vec![Some(BAD)], Some("one"), true),
+            (Some(ONE), vec![None], Some("one"), false),
+            (Some(ONE), vec![Some(TWO), Some(BAD)], Some("two"), true),
+        ] {
+            let mut loader = Loader::new(true);
+            for text in &readings {
+                loader.read_policy(reading(*text));
+            }
+            assert!(!loader.loaded().is_read, "the state is still unread");
+            loader.read_state(saved.map(stored));
+            let Loaded { settings, fault, .. } = loader.loaded();
+            let found = settings.as_ref().map(|it| it.policy.gates[0].name.as_str());
+            assert_eq!((found, fault.is_some()), (gate, is_faulty), "{saved:?} {readings:?}");
+        }
+    }
+
+    #[test]
+    fn a_gate_stays_active_when_the_state_is_deleted_or_damaged() {
+        let with = |text: &str| {
+            let mut damaged = stored(ONE);
+            damaged.data.insert("state.json".into(), text.into());
+            Some(damaged)
+        };
+        for next in [None, with("{"), with(r#"{"version": 99}"#)] {
+            let mut loader = Loader::new(true);
+            loader.read_policy(reading(Some(ONE)));
+            loader.read_state(Some(stored(ONE)));
+            let is_damaged = next.is_some();
+            assert_eq!(loader.read_state(next).is_some(), is_damaged);
+            let settings = loader.loaded().settings.unwrap();
+            assert!(settings.is_active(&settings.policy.gates[0]));
+        }
+    }
+}

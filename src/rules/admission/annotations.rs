@@ -51,7 +51,8 @@ fn misspelt(key: &str, known: &BTreeSet<&str>) -> Option<String> {
     let lower = clip(key, 320).to_lowercase();
     let distances = known.iter().map(|it| (strsim::osa_distance(&lower, &it.to_lowercase()), it));
     let (distance, nearest) = distances.min()?;
-    (distance <= 2 || lower.starts_with("taintwarden"))
+    // Two edits turn a short key into an unrelated one.
+    (distance <= (nearest.len() / 5).min(2) || lower.starts_with("taintwarden"))
         .then(|| format!("has no effect; did you mean {nearest:?}?"))
 }
 
@@ -85,5 +86,43 @@ fn marker_fault(policy: &Policy, workload: &Workload, key: &str, is_read: bool) 
         Some(format!("counts as set with the value {value:?}; only \"false\" turns it off"))
     } else {
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::policy::parse;
+    use crate::rules::fixtures::daemon_set;
+
+    #[test]
+    fn an_annotation_is_warned_of_only_when_it_misleads() {
+        let policy =
+            parse("{trustedNamespaces: [apps], criticalDaemonSets: [{annotation: core}]}").unwrap();
+        let (plain, deployment) = (json!({}), json!({"kind": "Deployment"}));
+        let untrusted = json!({"metadata": {"namespace": "guest"}});
+        for (shape, key, value, expected) in [
+            (&plain, names::REQUIRED, "true", None),
+            (&plain, names::REQUIRED, "false", None),
+            (&plain, names::TOLERATE, "None", None),
+            (&plain, "code", "x", None),
+            (&plain, "Core", "x", Some("did you mean \"core\"")),
+            (&plain, "taintwardn.io/required", "true", Some("did you mean")),
+            (&plain, "taintwarden.io/needed", "true", Some("did you mean")),
+            (&plain, names::REQUIRED, "False", Some("counts as set")),
+            (&plain, names::TOLERATE, "gates", Some("not one of SystemDaemon, Gates, None")),
+            (&untrusted, names::REQUIRED, "true", Some("trustedNamespaces")),
+            (&deployment, names::REQUIRED, "true", Some("DaemonSets only")),
+            (&deployment, names::TOLERATE, "SystemDaemon", Some("must leave a dead node")),
+            (&deployment, names::TOLERATE, "Gates", Some("no rule")),
+        ] {
+            let mut workload = daemon_set("agent", shape);
+            workload.annotations = [(key.into(), value.into())].into();
+            let found = without_effect(&policy, &workload);
+            assert_eq!(found.len(), expected.iter().len(), "{key}={value}: {found:?}");
+            assert!(expected.is_none_or(|text| found[0].contains(text)), "{found:?}");
+        }
     }
 }

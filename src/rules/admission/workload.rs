@@ -185,3 +185,85 @@ fn record_patch(object: &Version, record: Option<String>) -> Option<PatchOperati
         None => add(&["metadata"], json!({"annotations": annotations})),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rules::fixtures::{daemon_set_json, merged, mutated, pod_spec, settings};
+
+    const OLD: &str = "gates: [{name: old, taint: old}]";
+    const NEW: &str = "gates: [{name: new, taint: new}]";
+    const VERSION_1: &str =
+        r#"{"tolerations":[{"effect":"NoSchedule","key":"old","operator":"Exists"}],"version":1}"#;
+
+    fn manifest() -> Value {
+        daemon_set_json("agent", &pod_spec(&json!({"tolerations": [{"key": "own"}]})))
+    }
+
+    fn annotated(key: &str, value: &str) -> Value {
+        json!({"metadata": {"annotations": {key: value}}})
+    }
+
+    /// The manifest as it is stored under the policy `OLD`.
+    fn stored() -> Value {
+        let list =
+            json!([{"key": "own"}, {"key": "old", "operator": "Exists", "effect": "NoSchedule"}]);
+        let object = merged(manifest(), &pod_spec(&json!({"tolerations": list})));
+        merged(object, &annotated(names::ADDED_TOLERATIONS, VERSION_1))
+    }
+
+    fn keys(object: &Value) -> String {
+        let tolerations = Workload::deserialize(object).unwrap().template.tolerations;
+        tolerations.iter().map(|it| it.key.as_str()).collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn a_create_writes_a_version_1_record() {
+        assert_eq!(mutated(Some(&settings(OLD)), manifest(), None, 0).0, stored());
+    }
+
+    #[test]
+    fn a_version_1_record_brings_the_stored_list_back_under_any_policy_or_none() {
+        let policies = [OLD, NEW, "gates: []", "mode: Audit", "mode: Release"].map(settings);
+        for settings in policies.iter().map(Some).chain([None]) {
+            assert_eq!(mutated(settings, manifest(), Some(&stored()), 0).0, stored());
+        }
+        let (_, outcome) = mutated(Some(&settings(NEW)), manifest(), Some(&stored()), 0);
+        assert!(outcome.warnings[0].contains("tolerations are due"), "{outcome:?}");
+    }
+
+    #[test]
+    fn tolerations_change_only_when_the_pods_restart_anyway_or_the_owner_asks() {
+        let image = pod_spec(&json!({"containers": [{"image": "two"}]}));
+        let stripped = merged(stored(), &pod_spec(&json!({"tolerations": [{"key": "own"}]})));
+        let (audit, release) = (format!("mode: Audit\n{NEW}"), format!("mode: Release\n{NEW}"));
+        for (policy, stored, base, patch, expected) in [
+            (NEW, stored(), stored(), annotated("note", "hello"), "own old"),
+            (NEW, stored(), stored(), image.clone(), "own old new"),
+            (NEW, stored(), manifest(), image.clone(), "own new"),
+            (NEW, stored(), manifest(), annotated(names::BACKFILL, "1"), "own old new"),
+            (NEW, stored(), manifest(), annotated(names::REQUIRED, "yes"), "own old new"),
+            (NEW, stored(), stored(), annotated(names::TOLERATE, "Gates"), "own new"),
+            (NEW, stored(), stored(), annotated(names::TOLERATE, "None"), "own"),
+            (OLD, stripped, manifest(), json!({}), "own old"),
+            (OLD, manifest(), manifest(), annotated("note", "hello"), "own"),
+            (&audit, stored(), manifest(), image.clone(), "own old"),
+            (&release, stored(), manifest(), image, "own old"),
+        ] {
+            let settings = settings(policy);
+            let (once, _) = mutated(Some(&settings), merged(base, &patch), Some(&stored), 0);
+            assert_eq!(keys(&once), expected, "{policy} {patch}");
+            let (_, reinvoked) = mutated(Some(&settings), once, Some(&stored), 0);
+            assert_eq!(reinvoked.patch, [], "{policy} {patch}");
+        }
+    }
+
+    #[test]
+    fn a_record_that_cannot_be_read_takes_nothing_away() {
+        for record in ["", "{", &VERSION_1.replace(":1}", ":2}")] {
+            let stored = merged(stored(), &annotated(names::ADDED_TOLERATIONS, record));
+            let new = merged(stored.clone(), &annotated(names::TOLERATE, "None"));
+            assert_eq!(keys(&mutated(Some(&settings(OLD)), new, Some(&stored), 0).0), "own old");
+        }
+    }
+}
