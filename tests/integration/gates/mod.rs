@@ -1,1 +1,13 @@
-//! Tests of gates.
+//! Gates on the real control plane.
+//!
+//! A scenario has a gate, a DaemonSet and a node of its own, all under one name, so that many can
+//! run side by side on one cluster.
+
+mod joining;
+mod policy_edits;
+mod readiness;
+mod rearm;
+mod refusals;
+mod stage;
+mod state;
+mod timeouts;

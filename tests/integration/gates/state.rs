@@ -1,0 +1,95 @@
+//! The last good policy and the gates' status, across restarts and losses.
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use kube::api::DeleteParams;
+use serde_json::{Value, json};
+use test_cluster::{NodeBuilder, eventually, eventually_ok};
+
+use super::stage::{DAEMONS, POLICY, Stage, gate, opened, recorded};
+use crate::support::{active, installed_with, taint_keys};
+
+const STATE: &str = "taintwarden-state";
+const BAD: &str = "gates:\n  - name: kept\n    setle: 5s\n";
+
+/// The taints that admission gives a new node of the scenario `kept`.
+async fn injected(stage: &Stage, name: &str) -> Result<Vec<String>> {
+    let kubelet = stage.cluster.register(NodeBuilder::new(name).label("scenario", "kept")).await?;
+    let keys = taint_keys(kubelet.first_version()).into_iter().map(str::to_owned);
+    Ok(keys.filter(|key| key != "node.kubernetes.io/not-ready").collect())
+}
+
+/// Waits until the stored state has the gate `kept` as active, and tells since when.
+async fn stored_as_active(stage: &Stage) -> Result<Timestamp> {
+    eventually_ok("the state to be written", || async {
+        let data = stage.config_maps().get(STATE).await?.data.unwrap_or_default();
+        let stored: Value = serde_json::from_str(data.get("state.json").context("no state")?)?;
+        let key = &stored["keys"]["kept:NoSchedule"];
+        ensure!(key["status"] == "active" && data.contains_key("policy.yaml"), "{data:?}");
+        Ok(key["since"].as_str().unwrap().parse()?)
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_bad_policy_changes_nothing_and_never_brings_the_default() -> Result<()> {
+    let (cluster, warden) = installed_with(BAD, &[]).await?;
+    let mut stage = Stage { cluster, warden };
+    let message = stage.cluster.event("ConfigMap", POLICY, "PolicyInvalid").await?.message.unwrap();
+    assert!(message.contains("No policy is in force") && message.contains("3:5"), "{message}");
+    assert_eq!(injected(&stage, "no-policy").await?, [""; 0]);
+
+    stage.enforce(&json!({"gates": [gate("kept", &json!({}))]})).await?;
+    assert_eq!(stage.warden.metric("taintwarden_policy_valid", &[]).await?, 1.0);
+    stored_as_active(&stage).await?;
+    // With the webhook down, nothing refuses the edit.
+    stage.warden.kill();
+    stage.edit_config_map(POLICY, "policy.yaml", BAD).await?;
+    stage.warden.restart().await?;
+    assert_eq!(stage.warden.metric("taintwarden_policy_valid", &[]).await?, 0.0);
+    assert_eq!(injected(&stage, "bad-policy").await?, ["kept"]);
+
+    stage.config_maps().delete(POLICY, &DeleteParams::default()).await?;
+    stage.warden.wait_for_metric("taintwarden_policy_loads_total", &[], 2.0).await?;
+    assert_eq!(injected(&stage, "deleted-policy").await?, ["kept"]);
+    stage.warden.restart().await?;
+    assert_eq!(injected(&stage, "deleted-and-restarted").await?, ["kept"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_outage_and_a_lost_state_lose_no_node() -> Result<()> {
+    let mut stage = Stage::new(&json!({"gates": [gate("kept", &json!({}))]})).await?;
+    let held = stage.begin("kept").await?;
+    let since = stored_as_active(&stage).await?;
+    stage.config_maps().delete(STATE, &DeleteParams::default()).await?;
+    assert_eq!(injected(&stage, "deleted-state").await?, ["kept"]);
+    assert_eq!(stored_as_active(&stage).await?, since);
+    stage.edit_config_map(STATE, "state.json", "{damaged").await?;
+    assert_eq!(injected(&stage, "damaged-state").await?, ["kept"]);
+    assert_eq!(stored_as_active(&stage).await?, since);
+
+    stage.warden.kill();
+    let is_later = || Timestamp::now().as_second() > since.as_second();
+    eventually("a second after the gate's start", async || is_later().then_some(())).await?;
+    let ungated = stage.cluster.join(NodeBuilder::new("ungated").label("scenario", "kept")).await?;
+    stage.warden.restart().await?;
+    stage.cluster.event("Node", "ungated", "JoinedUngated").await?;
+    recorded(&ungated, "kept", "reason", "ungated".into()).await?;
+    assert_eq!(stage.warden.metric("taintwarden_ungated_nodes_total", &[]).await?, 1.0);
+    stage.warden.restart().await?;
+    stage.blocked_by_its_daemon("kept").await?;
+
+    stage.warden.kill();
+    stage.config_maps().delete(STATE, &DeleteParams::default()).await?;
+    stage.warden.restart().await?;
+    active(&stage.warden, "kept").await?;
+    assert_eq!(injected(&stage, "new-state").await?, ["kept"]);
+    held.run_daemon(DAEMONS, "kept").await?;
+    opened(&held, "kept", "ready").await?;
+    assert_eq!(
+        (stage.said("joined ungated", "ungated").len(), ungated.taints().await?),
+        (1, vec![])
+    );
+    Ok(())
+}
