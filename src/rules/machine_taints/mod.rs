@@ -3,6 +3,9 @@
 mod entry;
 mod targets;
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::HashMap;
 
 use serde_json::Value;

@@ -92,3 +92,12 @@ pub async fn assert_still_held(cluster: &Cluster, kubelet: &Kubelet) -> Result<(
     ensure!(taint_keys(&node).contains(&STARTUP), "released early: {}", record(&node, "startup"));
     Ok(())
 }
+
+/// taintwarden with the RBAC and webhook rules that the chart derives from this policy.
+pub async fn warden_from_chart(cluster: &Cluster, policy: &Value) -> Result<WardenBuilder> {
+    let rendered = crate::chart::render(cluster, &serde_json::json!({"policy": policy})).await?;
+    Ok(warden().edit_manifests(move |objects| {
+        objects.retain(|object| object["kind"] == "Namespace");
+        objects.extend(rendered);
+    }))
+}
