@@ -7,6 +7,8 @@
 mod cli;
 mod cluster;
 mod controller;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod model;
 mod policy;
 mod rules;

@@ -6,7 +6,7 @@ mod bodies;
 mod capacity;
 pub mod listener;
 mod refusal;
-mod review;
+pub mod review;
 mod routes;
 
 pub use routes::{Admitter, router};

@@ -3,6 +3,8 @@
 mod annotations;
 mod node;
 mod policy_config_map;
+#[cfg(any(test, fuzzing))]
+pub mod property;
 mod workload;
 
 use std::collections::BTreeSet;

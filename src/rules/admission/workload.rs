@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{Outcome, Request, annotations};
 use crate::model::{Toleration, Workload, names};
 use crate::policy::Mode;
-use crate::rules::change::{add, pointer};
+use crate::rules::change::{add, annotate, pointer};
 use crate::rules::{Settings, tolerations};
 
 const LIST: [&str; 4] = ["spec", "template", "spec", "tolerations"];
@@ -46,7 +46,7 @@ pub(super) fn admit(
     // The new object's own record counts too: on reinvocation it tells what the first call added.
     let mut ours = stored.map(|stored| stored.recorded.clone()).unwrap_or_default();
     ours.extend(new.recorded.iter().filter(|it| !ours.contains(it)).cloned().collect::<Vec<_>>());
-    let unchanged = stored.filter(|stored| stored.template_but(&ours) == new.template_but(&ours));
+    let unchanged = stored.filter(|stored| stored.template_but(&stored.recorded) == new.template_but(&ours));
     let mut list = unchanged.unwrap_or(&new).entries();
     let may_restart = unchanged.is_none_or(|stored| new.asks_anew(stored) || stored.lost_some());
 
@@ -178,12 +178,7 @@ fn record_patch(object: &Version, record: Option<String>) -> Option<PatchOperati
     let Some(record) = record else {
         return Some(PatchOperation::Remove(RemoveOperation { path: pointer(&RECORD) }));
     };
-    let annotations = json!({names::ADDED_TOLERATIONS: record});
-    Some(match object.json.get("metadata").map(|metadata| metadata.get("annotations")) {
-        Some(Some(Value::Object(_))) => add(&RECORD, record.into()),
-        Some(_) => add(&["metadata", "annotations"], annotations),
-        None => add(&["metadata"], json!({"annotations": annotations})),
-    })
+    Some(annotate(object.json.get("metadata"), names::ADDED_TOLERATIONS, &record))
 }
 
 #[cfg(test)]

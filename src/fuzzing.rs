@@ -1,0 +1,50 @@
+//! The entry points of the targets in `fuzz/`. Only cargo-fuzz compiles them.
+
+use std::sync::{Arc, LazyLock};
+
+use crate::policy;
+use crate::rules::Settings;
+use crate::rules::admission::{self, Installation};
+use crate::webhook::review;
+
+/// A policy that gives admission something to do for every kind.
+const POLICY: &str = r#"
+gates: [{name: a}, {name: b, taint: "x.io/b=v:NoExecute", after: [a]}]
+tolerations: [{match: {kind: Deployment, name: w}, profile: Gates}]
+nodeTaints: [{taints: [{key: own, effect: NoSchedule, propagation: Always}]}]
+machines: {deny: [x.io/*]}
+"#;
+
+static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
+    policy: Arc::new(policy::parse(POLICY).expect("the policy is valid")),
+    state: None,
+});
+
+/// Answers a body as both routes do.
+pub fn review(body: &[u8]) {
+    let request = match review::read(body) {
+        Ok(request) => request,
+        Err(fault) => return assert_printable(&fault.to_string()),
+    };
+    let installation = Installation { policy_config_map: Some(("n", "policy")), rules: None };
+    let mutated = admission::mutate(Some(&SETTINGS), &request, jiff::Timestamp::UNIX_EPOCH);
+    for outcome in [mutated, admission::validate(Some(&SETTINGS), installation, &request)] {
+        review::answer(&request, &outcome);
+    }
+    admission::property::check(&SETTINGS, &request).expect("the patch is sound");
+}
+
+/// Reads a file as `check` does, and as the server does.
+pub fn policy(bytes: &[u8]) {
+    let Ok(text) = policy::decode(bytes) else { return };
+    for parsed in [policy::parse(&text), policy::parse_file(&text)] {
+        match parsed {
+            Ok(policy) => policy::warnings(&policy).iter().for_each(|it| assert_printable(it)),
+            Err(faults) => faults.iter().for_each(|fault| assert_printable(&fault.to_string())),
+        }
+    }
+}
+
+fn assert_printable(message: &str) {
+    assert!(!message.is_empty() && !message.contains(char::is_control), "{message:?}");
+}

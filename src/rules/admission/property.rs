@@ -1,0 +1,170 @@
+//! What holds for every patch that admission emits, checked by a seeded test and by the fuzzer.
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{Request, mutate};
+use crate::model::names;
+use crate::rules::Settings;
+use crate::rules::propagation::Source;
+
+/// Checks that the patch applies, is idempotent, and changes nothing but what is ours to change.
+/// Tells whether there was a patch at all.
+pub fn check(settings: &Settings, request: &Request<'_>) -> Result<bool, String> {
+    let patch = mutate(Some(settings), request, Timestamp::UNIX_EPOCH).patch;
+    let Some(object) = request.object.filter(|_| !patch.is_empty()) else { return Ok(false) };
+    // What is too deep for a tree is too deep for the API server to have sent.
+    let Ok(before) = serde_json::from_str::<Value>(object.get()) else { return Ok(false) };
+    let mut after = before.clone();
+    json_patch::patch(&mut after, &patch).map_err(|error| format!("it does not apply: {error}"))?;
+
+    let patched = serde_json::value::to_raw_value(&after).map_err(|error| error.to_string())?;
+    let again = Request { object: Some(&patched), ..request.clone() };
+    let more = mutate(Some(settings), &again, Timestamp::UNIX_EPOCH).patch;
+    if !more.is_empty() {
+        return Err(format!("a second call patches more: {more:?}"));
+    }
+    if !taints(&after).starts_with(taints(&before)) {
+        return Err("it changes a taint that was there".into());
+    }
+    if rest(before) != rest(after) {
+        return Err(format!("it changes something else: {patch:?}"));
+    }
+    Ok(true)
+}
+
+fn taints(object: &Value) -> &[Value] {
+    object.pointer("/spec/taints").and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
+/// The object without the places that are ours, nor the maps that exist only to hold them.
+fn rest(mut object: Value) -> Value {
+    for path in [
+        &["spec", "taints"][..],
+        &["spec", "template", "spec", "tolerations"],
+        &["metadata", "annotations", names::ADDED_TOLERATIONS],
+        &["metadata", "annotations", Source::Policy.annotation()],
+    ] {
+        prune(&mut object, path);
+    }
+    object
+}
+
+fn prune(value: &mut Value, path: &[&str]) {
+    let (Some(fields), Some((first, rest))) = (value.as_object_mut(), path.split_first()) else {
+        return;
+    };
+    let Some(inner) = fields.get_mut(*first) else { return };
+    prune(inner, rest);
+    if rest.is_empty()
+        || inner.is_null()
+        || inner.as_object().is_some_and(serde_json::Map::is_empty)
+    {
+        fields.remove(*first);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use fastrand::Rng;
+    use serde_json::json;
+
+    use super::*;
+
+    fn some(rng: &mut Rng, choices: &[Value]) -> Vec<Value> {
+        let mut chosen: Vec<_> = choices.iter().filter(|_| rng.bool()).cloned().collect();
+        rng.shuffle(&mut chosen);
+        chosen
+    }
+
+    /// An object with some of these fields. The others are null or missing.
+    fn sparse(rng: &mut Rng, fields: Value) -> Value {
+        let Value::Object(fields) = fields else { return fields };
+        let kept = fields.into_iter().filter_map(|(key, value)| match rng.u8(..8) {
+            0 => None,
+            1 if !value.is_string() => Some((key, Value::Null)),
+            _ => Some((key, value)),
+        });
+        Value::Object(kept.collect())
+    }
+
+    fn settings(rng: &mut Rng) -> Settings {
+        let gates = [json!({"name": "a"}), json!({"name": "b", "taint": "x.io/b=v:NoExecute"})];
+        let rule = |key, propagation| json!({"taints": [{"key": key, "effect": "NoSchedule", "propagation": propagation}]});
+        let rules =
+            [rule("own", "Always"), rule("once", "OnInitialization"), rule("once", "Always")];
+        let tolerations = [
+            json!({"match": {"name": "w"}, "add": [{"key": "own", "value": "v"}]}),
+            json!({"match": {"kind": "Deployment", "name": "w"}, "profile": "Gates"}),
+        ];
+        let policy = json!({
+            "mode": rng.choice(["Enforce", "Enforce", "Enforce", "Audit", "Release"]),
+            "gates": some(rng, &gates),
+            "nodeTaints": some(rng, &rules),
+            "tolerations": some(rng, &tolerations),
+        });
+        Settings {
+            policy: Arc::new(crate::policy::parse(&policy.to_string()).unwrap()),
+            state: None,
+        }
+    }
+
+    fn node(rng: &mut Rng) -> Value {
+        let taints = [
+            ("own", "NoSchedule"),
+            ("x.io/b", "NoExecute"),
+            ("karpenter.sh/unregistered", "NoExecute"),
+        ]
+        .map(|(key, effect)| json!({"key": key, "effect": effect, "novel": 1}));
+        let annotations = sparse(rng, json!({"a~/b": "c", Source::Policy.annotation(): "forged"}));
+        let metadata = sparse(rng, json!({"name": "n", "annotations": annotations}));
+        let spec = json!({"taints": some(rng, &taints), "novel": [1]});
+        json!({"metadata": metadata, "spec": sparse(rng, spec)})
+    }
+
+    fn workload(rng: &mut Rng) -> Value {
+        let tolerations = [
+            json!({"key": "own", "operator": "Exists", "novel": 1}),
+            json!({"key": "x.io/b", "operator": "Exists", "effect": "NoExecute"}),
+            json!({"operator": "Exists", "effect": "NoSchedule"}),
+        ];
+        let record = json!({"version": 1, "tolerations": some(rng, &tolerations[1..])}).to_string();
+        let annotations = json!({
+            names::REQUIRED: "true",
+            names::BACKFILL: rng.u8(..2).to_string(),
+            names::TOLERATE: rng.choice(["?", "?", "?", "None", "Gates", "SystemDaemon"]),
+            names::ADDED_TOLERATIONS: record,
+        });
+        let metadata = json!({"name": "w", "annotations": sparse(rng, annotations)});
+        let pod = json!({"tolerations": some(rng, &tolerations), "priorityClassName": "system-node-critical"});
+        json!({"metadata": sparse(rng, metadata), "spec": {"template": {"spec": sparse(rng, pod)}}})
+    }
+
+    #[test]
+    fn every_patch_applies_is_idempotent_and_changes_nothing_else() {
+        let mut patched = 0;
+        for seed in 0..2000 {
+            let rng = &mut Rng::with_seed(seed);
+            let kind = rng.choice(["Node", "DaemonSet", "DaemonSet", "Deployment"]).unwrap();
+            let (group, object) =
+                if kind == "Node" { ("", node(rng)) } else { ("apps", workload(rng)) };
+            let stored = (kind != "Node" && rng.bool()).then(|| workload(rng));
+            let text = json!({
+                "uid": "u",
+                "kind": {"group": group, "kind": kind},
+                "operation": if stored.is_some() { "UPDATE" } else { "CREATE" },
+                "namespace": "kube-system",
+                "object": object,
+                "oldObject": stored,
+            })
+            .to_string();
+            let settings = settings(rng);
+            let verdict = check(&settings, &serde_json::from_str(&text).unwrap());
+            patched +=
+                u32::from(verdict.unwrap_or_else(|fault| panic!("seed {seed}: {fault}\n{text}")));
+        }
+        assert!(patched > 600, "only {patched} cases had a patch");
+    }
+}
