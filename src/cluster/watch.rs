@@ -17,8 +17,8 @@ use serde_json::value::RawValue;
 use super::{CallError, call};
 use crate::model::{ResourceVersion, Sighting};
 
-/// Load balancers drop a connection that is idle for 240 s, without a word.
-const WATCH_SECONDS: u32 = 60;
+/// A watch that has gone silent, as when a load balancer drops it, is replaced 5 s after this.
+const WATCH_SECONDS: u32 = 30;
 /// A page is in memory whole while it is decoded.
 const PAGE_SIZE: u32 = 500;
 const FIRST_RETRY: Duration = Duration::from_millis(100);

@@ -147,7 +147,8 @@ async fn every_path_of_every_kind_is_allowed_and_denied() -> Result<()> {
 
 fn random_word(rng: &mut Rng, limit: usize) -> String {
     let length = [0, 1, 2, 3, 5, 5, 5, 5, 8, limit, limit, limit + 1][rng.usize(..12)];
-    let mut word: Vec<char> = (0..length).map(|_| rng.choice(['a', 'b', '0', '9']).unwrap()).collect();
+    let mut word: Vec<char> =
+        (0..length).map(|_| rng.choice(['a', 'b', '0', '9']).unwrap()).collect();
     if length > 0 && rng.u8(..3) == 0 {
         let at = [0, length / 2, length / 2, length - 1][rng.usize(..4)];
         word[at] = rng.choice(Vec::from_iter("-_.A-_./ é\n:".chars())).unwrap();
@@ -240,7 +241,7 @@ async fn a_management_cluster_validates_a_kind_of_its_own_by_its_own_lists() -> 
     let path = "spec.groups[].taints";
     let target = json!({"group": "example.com", "kind": "Pool", "resource": "pools", "path": path, "style": "Core"});
     let machines = json!({"targets": [target], "deny": ["example.com/reserved*"], "allow": ["example.com/reserved-ok", "node.cluster.x-k8s.io/mine"]});
-    let builder = warden_from_chart(&cluster, &json!({"gates": [], "machines": machines})).await?;
+    let builder = warden_from_chart(&cluster, &json!({"gates": [], "machines": machines}));
     let _warden = builder.start(&cluster).await?;
     cluster.apply(open_definition("example.com", "Pool", "pools", &["v1"])).await?;
     let verdict = async |key| {

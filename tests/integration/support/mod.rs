@@ -94,10 +94,10 @@ pub async fn assert_still_held(cluster: &Cluster, kubelet: &Kubelet) -> Result<(
 }
 
 /// taintwarden with the RBAC and webhook rules that the chart derives from this policy.
-pub async fn warden_from_chart(cluster: &Cluster, policy: &Value) -> Result<WardenBuilder> {
-    let rendered = crate::chart::render(cluster, &serde_json::json!({"policy": policy})).await?;
-    Ok(warden().edit_manifests(move |objects| {
+pub fn warden_from_chart(cluster: &Cluster, policy: &Value) -> WardenBuilder {
+    let rendered = crate::chart::render(cluster, &serde_json::json!({"policy": policy}));
+    warden().edit_manifests(move |objects| {
         objects.retain(|object| object["kind"] == "Namespace");
         objects.extend(rendered);
-    }))
+    })
 }

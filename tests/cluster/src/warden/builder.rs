@@ -30,6 +30,7 @@ pub(super) struct Launcher {
     pub serve_args: Vec<OsString>,
     pub quiet: bool,
     pub manages_tls: bool,
+    kubeconfig: Option<PathBuf>,
 }
 
 impl Launcher {
@@ -70,6 +71,12 @@ impl WardenBuilder {
     /// Runs without `--tls-dir`, and leaves `caBundle` to the server, as the manifests do.
     pub fn self_managed_tls(mut self) -> Self {
         self.launcher.manages_tls = true;
+        self
+    }
+
+    /// Reaches the cluster otherwise, as through a proxy that adds the ServiceAccount's token.
+    pub fn kubeconfig(mut self, path: impl Into<PathBuf>) -> Self {
+        self.launcher.kubeconfig = Some(path.into());
         self
     }
 
@@ -118,7 +125,10 @@ impl WardenBuilder {
         let output = CommandOutput::of(certs, "").await?;
         ensure!(output.status.success(), "`certs` failed ({}): {}", output.status, output.stderr);
 
-        let kubeconfig = cluster.service_account_kubeconfig(NAMESPACE, NAME).await?;
+        let kubeconfig = match &self.launcher.kubeconfig {
+            Some(path) => path.clone(),
+            None => cluster.service_account_kubeconfig(NAMESPACE, NAME).await?,
+        };
         let installation = Installation {
             sandbox,
             cluster: cluster.clone(),
