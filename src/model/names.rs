@@ -14,6 +14,11 @@ pub const RELEASED: &str = "taintwarden.io/released";
 /// The Node condition that a gate with `onTimeout: Hold` sets.
 pub const TIMED_OUT_CONDITION: &str = "StartupGateTimedOut";
 
+/// The Node that `doctor` creates in a dry run.
+pub const PROBE_NODE: &str = "taintwarden-doctor-probe";
+/// The warning by which the webhook shows that it was called for that Node.
+pub const PROBE_ANSWER: &str = "the webhook received doctor's probe";
+
 /// The key of the policy in its ConfigMap.
 pub const POLICY_KEY: &str = "policy.yaml";
 

@@ -17,6 +17,7 @@ use serde_json::value::RawValue;
 
 use super::webhook_rules::Rule;
 use super::{Settings, machine_taints};
+use crate::model::names;
 use crate::policy::Mode;
 
 /// The parts of an AdmissionReview's request that we read. The objects stay unparsed until a rule
@@ -120,7 +121,13 @@ pub fn mutate(settings: Option<&Settings>, request: &Request<'_>, now: Timestamp
         (("apps", "DaemonSet" | "Deployment"), _) => workload::admit(settings, request, object),
         _ => Ok(Outcome::default()),
     };
-    outcome.unwrap_or_else(|error| Outcome::unreadable(&request.kind.kind, &error))
+    let mut outcome =
+        outcome.unwrap_or_else(|error| Outcome::unreadable(&request.kind.kind, &error));
+    // Taints cannot prove a call: the backstop adds them first, and a pending gate adds none.
+    if request.dry_run == Some(true) && request.name.as_deref() == Some(names::PROBE_NODE) {
+        outcome.warnings.push(names::PROBE_ANSWER.into());
+    }
+    outcome
 }
 
 pub fn validate(
