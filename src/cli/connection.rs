@@ -23,4 +23,10 @@ impl Connection {
         let Self { kubeconfig, context, namespace } = self;
         Cluster::connect(kubeconfig.as_deref(), context.as_deref(), namespace.as_deref()).await
     }
+
+    /// The flags that lead kubectl, or another of our commands, to the same cluster.
+    pub fn flags(&self) -> Vec<String> {
+        let kubeconfig = self.kubeconfig.iter().map(|it| format!("--kubeconfig={}", it.display()));
+        kubeconfig.chain(self.context.iter().map(|it| format!("--context={it}"))).collect()
+    }
 }

@@ -8,7 +8,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::Status;
 use kube::{Client, Config};
 
-const DEFAULT_NAMESPACE: &str = "taintwarden-system";
+pub const DEFAULT_NAMESPACE: &str = "taintwarden-system";
 pub(super) const CALL_DEADLINE: Duration = Duration::from_secs(10);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 /// Longer than a watch may last, so it only ends a connection that has gone dead.

@@ -2,19 +2,21 @@
 
 mod client;
 pub mod custom;
+mod discovery;
 mod election;
 mod feeds;
 mod index;
 mod leadership;
 pub mod nodes;
-mod registration;
+pub mod registration;
 pub mod settings;
 pub mod snapshot;
 pub mod state;
 mod upkeep;
 pub mod watch;
 
-pub use client::{CallError, Cluster, call};
+pub use client::{CallError, Cluster, DEFAULT_NAMESPACE, call};
+pub use discovery::served;
 pub use election::Election;
 pub use feeds::{DAEMON_POD_LABEL, feed};
 pub use index::{Index, Observation, Touched};

@@ -61,7 +61,8 @@ impl Registration {
     }
 }
 
-fn flatten(configuration: Configuration, rule: &RuleWithOperations) -> Vec<Rule> {
+/// Each pair of a group and a resource that the rule names.
+pub fn flatten(configuration: Configuration, rule: &RuleWithOperations) -> Vec<Rule> {
     let pairs = rule.api_groups.iter().flatten().flat_map(|group| {
         rule.resources.iter().flatten().map(move |resource| (group.clone(), resource.clone()))
     });

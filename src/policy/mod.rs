@@ -20,7 +20,7 @@ pub use matcher::Match;
 pub use parse::{Document, Fault, Faults, MAX_GATES, documents, parse, parse_file};
 pub use schema::schema;
 use strum::{Display, EnumString, VariantNames};
-pub use warnings::warnings;
+pub use warnings::{Risk, risks, warnings};
 
 use crate::model::{KeyPattern, MachineTaint, Selector, Taint, Toleration, Workload};
 

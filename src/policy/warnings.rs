@@ -10,10 +10,43 @@ use crate::model::{Brief, Effect};
 /// When cluster-autoscaler gives up on a node, unless told otherwise.
 const AUTOSCALER_PATIENCE: SignedDuration = SignedDuration::from_mins(15);
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Risk {
+    #[error("NoExecute evicts every running pod that does not tolerate it")]
+    Evicts,
+    #[error("PreferNoSchedule does not keep workloads off the node")]
+    KeepsNothingOff,
+    #[error("waitFor is empty, so no daemon holds it shut")]
+    WaitsForNothing,
+    #[error(
+        "can hold a node for {}{}, and cluster-autoscaler gives up at {}",
+        Brief(*.deadline),
+        if *.is_chained { " with the gates it comes after" } else { "" },
+        Brief(AUTOSCALER_PATIENCE)
+    )]
+    OutlastsAutoscaler { deadline: SignedDuration, is_chained: bool, excess: SignedDuration },
+}
+
+impl Risk {
+    fn remedy(self) -> &'static str {
+        match self {
+            Self::Evicts | Self::KeepsNothingOff => "use NoSchedule",
+            Self::WaitsForNothing => "list what it should wait for",
+            Self::OutlastsAutoscaler { .. } => "shorten timeouts.readiness",
+        }
+    }
+}
+
 /// One line for each risk, in the order of the gates.
 pub fn warnings(policy: &Policy) -> Vec<String> {
+    let line =
+        |(gate, risk): (&Gate, Risk)| format!("gate {:?}: {risk}; {}", gate.name, risk.remedy());
+    risks(policy).into_iter().map(line).collect()
+}
+
+pub fn risks(policy: &Policy) -> Vec<(&Gate, Risk)> {
     let mut deadlines = HashMap::new();
-    let mut warnings = Vec::new();
+    let mut risks = Vec::new();
     for gate in &policy.gates {
         // A gate's clock starts when the last of those before it opens.
         let earlier = gate.after.iter().filter_map(|name| deadlines.get(name).copied());
@@ -21,37 +54,26 @@ pub fn warnings(policy: &Policy) -> Vec<String> {
         let deadline = start.saturating_add(gate.timeouts.readiness.unwrap_or_default());
         deadlines.insert(&gate.name, deadline);
 
-        let risks = [effect_risk(gate), emptiness_risk(gate), deadline_risk(gate, start, deadline)];
-        let risks = risks.into_iter().flatten();
-        warnings.extend(risks.map(|risk| format!("gate {:?}: {risk}", gate.name)));
+        let emptiness = (gate.wait_for == WaitFor::default()).then_some(Risk::WaitsForNothing);
+        let found = [effect_risk(gate), emptiness, deadline_risk(gate, start, deadline)];
+        risks.extend(found.into_iter().flatten().map(|risk| (gate, risk)));
     }
-    warnings
+    risks
 }
 
-fn effect_risk(gate: &Gate) -> Option<String> {
-    let risk = match gate.taints().first()?.effect {
-        Effect::NoSchedule => return None,
-        Effect::NoExecute => "NoExecute evicts every running pod that does not tolerate it",
-        Effect::PreferNoSchedule => "PreferNoSchedule does not keep workloads off the node",
-    };
-    Some(format!("{risk}; use NoSchedule"))
-}
-
-fn emptiness_risk(gate: &Gate) -> Option<String> {
-    let risk = "waitFor is empty, so no daemon holds it shut; list what it should wait for";
-    (gate.wait_for == WaitFor::default()).then(|| risk.to_owned())
+fn effect_risk(gate: &Gate) -> Option<Risk> {
+    match gate.taints().first()?.effect {
+        Effect::NoSchedule => None,
+        Effect::NoExecute => Some(Risk::Evicts),
+        Effect::PreferNoSchedule => Some(Risk::KeepsNothingOff),
+    }
 }
 
 /// Only the gate that crosses the line is named, not all that follow it.
-fn deadline_risk(gate: &Gate, start: SignedDuration, deadline: SignedDuration) -> Option<String> {
+fn deadline_risk(gate: &Gate, start: SignedDuration, deadline: SignedDuration) -> Option<Risk> {
     (start <= AUTOSCALER_PATIENCE && deadline > AUTOSCALER_PATIENCE).then(|| {
-        let chain = if gate.after.is_empty() { "" } else { " with the gates it comes after" };
-        format!(
-            "can hold a node for {}{chain}, and cluster-autoscaler gives up at {}; shorten \
-             timeouts.readiness",
-            Brief(deadline),
-            Brief(AUTOSCALER_PATIENCE),
-        )
+        let (is_chained, excess) = (!gate.after.is_empty(), deadline - AUTOSCALER_PATIENCE);
+        Risk::OutlastsAutoscaler { deadline, is_chained, excess }
     })
 }
 

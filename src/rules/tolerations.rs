@@ -69,7 +69,7 @@ pub fn governs(policy: &Policy, kind: WorkloadKind) -> bool {
 
 /// Whether the DaemonSet must start while `gate` is shut: some gate waits for it and does not come
 /// after `gate`.
-fn must_pass(policy: &Policy, daemon_set: &Workload, gate: &Gate) -> bool {
+pub fn must_pass(policy: &Policy, daemon_set: &Workload, gate: &Gate) -> bool {
     let mut waiting = policy.gates.iter().filter(|it| policy.awaits(it, daemon_set).is_some());
     waiting.any(|waiting| !waiting.after.contains(&gate.name))
 }

@@ -29,6 +29,12 @@ const LONGEST_REST: Duration = Duration::from_mins(1);
 const AFTER_WRITE: Duration = Duration::from_millis(100);
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
+/// The certificate of the authority that signs what a self-managed server serves, in PEM.
+pub fn current_authority(secret: &Secret) -> Option<String> {
+    let stored = Authorities::read(&secret.data.as_ref()?.get(KEY)?.0).ok()?;
+    Some(stored.current?.certificate.pem())
+}
+
 pub struct Manager {
     cluster: Cluster,
     names: Vec<String>,

@@ -8,4 +8,4 @@ pub mod managed;
 mod rotation;
 mod serving;
 
-pub use serving::ServingCertificate;
+pub use serving::{ServingCertificate, provider};

@@ -52,7 +52,7 @@ impl ServingCertificate {
 }
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is what kube uses")]
-fn provider() -> CryptoProvider {
+pub fn provider() -> CryptoProvider {
     ring::default_provider()
 }
 

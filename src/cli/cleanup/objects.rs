@@ -2,12 +2,11 @@
 
 use anyhow::{Context, bail};
 use k8s_openapi::api::core::v1::ConfigMap;
+use kube::Api;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams};
-use kube::error::DiscoveryError;
-use kube::{Api, Client, discovery};
 use serde_json::json;
 
-use crate::cluster::{CallError, Cluster, NAME, call, state};
+use crate::cluster::{CallError, Cluster, NAME, call, served, state};
 use crate::rules::state::STOP_KEY;
 
 const ADMISSION: &str = "admissionregistration.k8s.io";
@@ -64,23 +63,6 @@ pub async fn existing(objects: impl Iterator<Item = &Object>) -> anyhow::Result<
             .extend(found.with_context(|| format!("cannot read {title}"))?.map(|_| title.clone()));
     }
     Ok(titles)
-}
-
-/// Those of the kinds that the cluster serves, each at its most stable version.
-pub async fn served(
-    client: &Client,
-    group: &str,
-    kinds: &[&str],
-) -> Result<Vec<ApiResource>, CallError> {
-    let resources = call(async {
-        match discovery::group(client, group).await {
-            Err(kube::Error::Discovery(DiscoveryError::MissingApiGroup(_))) => Ok(Vec::new()),
-            group => Ok(group?.resources_by_stability()),
-        }
-    })
-    .await?;
-    let find = |kind: &&str| resources.iter().find(|(it, _)| it.kind == *kind);
-    Ok(kinds.iter().filter_map(find).map(|(resource, _)| resource.clone()).collect())
 }
 
 /// Sets the flag and leaves the rest of the state as it is, readable or not.

@@ -4,10 +4,9 @@ use kube::Client;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::objects::served;
 use crate::cli::intervention::warn;
-use crate::cluster::CallError;
 use crate::cluster::watch::{Source, Update, list};
+use crate::cluster::{CallError, served};
 use crate::model::Taint;
 use crate::rules::Settings;
 use crate::rules::intervention::is_ours_to_remove;
