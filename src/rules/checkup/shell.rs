@@ -1,0 +1,110 @@
+//! Commands to paste. Each leads to the cluster that was examined, whatever kubectl's default is.
+
+use serde_json::Value;
+
+use super::Fix;
+use crate::model::Workload;
+
+const SERVER_PODS: &str = "app.kubernetes.io/name=taintwarden";
+
+/// Where the examined things are, as the user named them.
+pub struct Shell {
+    /// `--kubeconfig` and `--context`, where they were given.
+    pub cluster_flags: Vec<String>,
+    /// What else our own commands need to find the installation.
+    pub own_flags: Vec<String>,
+    pub namespace: String,
+    pub policy_config_map: String,
+    /// The file that is examined in place of the installed policy.
+    pub policy_file: Option<String>,
+}
+
+impl Shell {
+    pub(super) fn kubectl(&self, namespace: Option<&str>, words: &[&str]) -> String {
+        let flags = self.cluster_flags.iter().map(String::as_str);
+        let namespace = namespace.into_iter().flat_map(|it| ["-n", it]);
+        line(["kubectl"].into_iter().chain(flags).chain(namespace).chain(words.iter().copied()))
+    }
+
+    /// kubectl in the installation's namespace.
+    pub(super) fn at_home(&self, words: &[&str]) -> String {
+        self.kubectl(Some(&self.namespace), words)
+    }
+
+    pub(super) fn on(&self, workload: &Workload, verb: &str, words: &[&str]) -> String {
+        let object = format!("{}/{}", workload.kind.to_string().to_lowercase(), workload.name);
+        self.kubectl(Some(&workload.namespace), &[&[verb, object.as_str()][..], words].concat())
+    }
+
+    pub(super) fn patch(&self, namespace: Option<&str>, object: &str, patch: &Value) -> String {
+        let kind = if patch.is_array() { "--type=json" } else { "--type=merge" };
+        self.kubectl(namespace, &["patch", object, kind, "-p", &patch.to_string()])
+    }
+
+    pub(super) fn taintwarden(&self, words: &[String]) -> String {
+        let words = words.iter().chain(&self.cluster_flags).chain(&self.own_flags);
+        line(["taintwarden"].into_iter().chain(words.map(String::as_str)))
+    }
+
+    pub(super) fn server_log(&self) -> String {
+        self.at_home(&["logs", "-l", SERVER_PODS, "--prefix"])
+    }
+
+    pub(super) fn server_pods(&self) -> String {
+        self.at_home(&["get", "pods", "-l", SERVER_PODS, "-o", "wide"])
+    }
+
+    pub(super) fn edit_installed_policy(&self) -> String {
+        self.at_home(&["edit", "configmap", &self.policy_config_map])
+    }
+
+    pub(super) fn edit_file(file: &str) -> String {
+        format!("${{EDITOR:-vi}} {}", quote(file))
+    }
+
+    /// Brings all that the chart derives from the policy up to date.
+    pub(super) fn upgrade_chart(&self) -> Fix {
+        let flags = self.cluster_flags.iter();
+        let flags: Vec<_> =
+            flags.map(|it| it.replacen("--context=", "--kube-context=", 1)).collect();
+        let helm = ["helm", "upgrade", "taintwarden", "manifests/helm/taintwarden"];
+        let values = ["-n", &self.namespace, "-f", "values.yaml"];
+        let command = line(helm.into_iter().chain(flags.iter().map(String::as_str)).chain(values));
+        Fix::new("Put this policy under `policy` in your Helm values, and upgrade:").run(command)
+    }
+}
+
+/// A JSON patch that appends to a list, which need not exist yet if it is empty.
+pub(super) fn append(path: &str, is_empty: bool, items: impl IntoIterator<Item = Value>) -> Value {
+    let add = |path: &str, value| serde_json::json!({"op": "add", "path": path, "value": value});
+    if is_empty {
+        Value::Array(vec![add(path, items.into_iter().collect())])
+    } else {
+        items.into_iter().map(|item| add(&format!("{path}/-"), item)).collect()
+    }
+}
+
+fn line<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
+    words.into_iter().map(quote).collect::<Vec<_>>().join(" ")
+}
+
+fn quote(word: &str) -> String {
+    let is_plain = |it: char| it.is_ascii_alphanumeric() || "-_./:=,@".contains(it);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        return word.into();
+    }
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shell_reads_each_word_back_as_it_was() {
+        let words = ["plain", "", "a b", "it's", "$HOME", "*", r#"{"a":"\."}"#, "~", "a;b", "#c"];
+        let script = format!("printf '%s\\n' {}", line(words));
+        let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
+        assert_eq!(String::from_utf8(output.stdout).unwrap().lines().collect::<Vec<_>>(), words);
+    }
+}

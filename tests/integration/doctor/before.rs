@@ -1,0 +1,194 @@
+//! With nothing installed.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use test_cluster::{Cluster, DaemonSetBuilder, NodeBuilder, Port, open_definition, parse_yaml};
+
+use super::{deployment, doctor, kubectl};
+use crate::support::binary;
+
+const FROM_STDIN: &[&str] = &["--policy=-"];
+
+#[tokio::test]
+async fn the_default_policy_is_examined_for_whom_it_would_lock_out_or_let_in() -> Result<()> {
+    let cluster = Cluster::lease().await?;
+    let report = doctor(&cluster, &[], "").await?;
+    assert_eq!(report.lines(), ["warning gate-waits-for-nothing gate startup"]);
+    assert_eq!(report.0["installed"], false);
+
+    cluster.register(NodeBuilder::new("plain")).await?;
+    cluster.register(NodeBuilder::new("gpu-1").taint("dedicated=gpu")).await?;
+    let critical = json!({"priorityClassName": "system-node-critical"});
+    let configures_cni =
+        json!({"volumes": [{"name": "cni", "hostPath": {"path": "/etc/cni/net.d"}}]});
+    let tolerant = json!({"tolerations": [{"operator": "Exists"}]});
+    for workload in [
+        DaemonSetBuilder::new("logging", "agent").required(),
+        DaemonSetBuilder::new("kube-system", "kube-proxy").pod_spec(&critical),
+        DaemonSetBuilder::new("network", "homemade").pod_spec(&configures_cni),
+        DaemonSetBuilder::new("kube-system", "cilium").pod_spec(&critical).pod_spec(&tolerant),
+        deployment("kube-system", "aws-cloud-controller-manager"),
+    ] {
+        cluster.apply(workload).await?;
+    }
+    let report = doctor(&cluster, &[], "").await?;
+    assert_eq!(
+        report.lines(),
+        [
+            "error cni-locked-out DaemonSet network/homemade",
+            "error cloud-controller-locked-out Deployment kube-system/aws-cloud-controller-manager",
+            "warning gate-pending gate startup",
+            "info system-daemon-tolerations DaemonSet kube-system/kube-proxy",
+        ]
+    );
+    report.assert_says("gate-pending", "taintwarden backfill logging/agent -o patch");
+    report.assert_says("system-daemon-tolerations", "also land on gpu-1.");
+    report.paste(&cluster, "system-daemon-tolerations").await?;
+
+    let text = cluster.run(binary(), &["doctor"], "").await?.stdout;
+    assert!(text.ends_with("\n\n2 errors, 1 warning.\n"), "{text}");
+    assert!(text.contains("\nerror[cni-locked-out]: DaemonSet network/homemade\n"), "{text}");
+    let mut prose = text.lines().filter(|line| !line.starts_with("    "));
+    assert!(prose.all(|line| line.len() < 80) && !text.contains('\u{1b}'), "{text}");
+
+    // The rule that the fix gives is a valid policy, and makes the tolerations due.
+    let rule = report.findings()[1]["fix"]["policy"].as_array().unwrap();
+    let rule = rule.iter().map(|line| line.as_str().unwrap()).collect::<Vec<_>>().join("\n");
+    let ruled = doctor(&cluster, FROM_STDIN, &rule).await?;
+    assert_eq!(ruled.findings()[1]["fix"]["policy"], Value::Null);
+
+    let elsewhere =
+        "gates: [{name: gpu, nodeSelector: {matchLabels: {kubernetes.io/hostname: gpu-1}},
+        waitFor: {allocatable: [example.com/gpu]}}]";
+    let yaml = cluster.run(binary(), &["doctor", "--policy=-", "-o", "yaml"], elsewhere).await?;
+    assert_eq!(parse_yaml(&yaml.stdout)?[0]["findings"], json!([]), "{}", yaml.stdout);
+    assert!(yaml.status.success());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_file_is_examined_for_gates_that_do_not_do_what_they_seem_to() -> Result<()> {
+    let cluster = Cluster::lease().await?;
+    let tolerant = json!({"tolerations": [{"operator": "Exists"}]});
+    for name in ["first", "second"] {
+        cluster.apply(DaemonSetBuilder::new("apps", name).required().pod_spec(&tolerant)).await?;
+    }
+    let policy = "
+        trustedNamespaces: [kube-system]
+        gates:
+          - {name: a, waitFor: {daemonSets: [{name: first}]}}
+          - {name: b, after: [a], waitFor: {daemonSets: [{name: second}]}}
+          - {name: typo, waitFor: {daemonSets: [{namespace: apps, name: frist}]}}
+          - {name: evicts, taint: 'example.com/e:NoExecute', waitFor: {}}
+          - {name: soft, taint: 'example.com/s:PreferNoSchedule'}";
+    let report = doctor(&cluster, FROM_STDIN, policy).await?;
+    assert_eq!(
+        report.lines(),
+        [
+            "error daemonset-missing gate typo",
+            "warning gate-waits-for-nothing gate evicts",
+            "warning gate-waits-for-nothing gate soft",
+            "warning after-defeated DaemonSet apps/second",
+            "warning timeouts-too-long gate b",
+            "warning no-execute-gate gate evicts",
+            "warning prefer-no-schedule-gate gate soft",
+        ]
+    );
+    report.assert_says("daemonset-missing", "If you mean apps/first");
+    report.assert_says("gate-waits-for-nothing", "its namespace is not trusted");
+    report.assert_says("timeouts-too-long", "readiness: 5m");
+    report.assert_says("no-execute-gate", "taint: example.com/e:NoSchedule");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_key_that_an_autoscaler_does_not_know_is_found_until_the_fix_is_pasted() -> Result<()> {
+    let cluster = Cluster::lease().await?;
+    cluster.apply(node_pool_definition()?).await?;
+    for (name, team) in [("data", "data"), ("web", "web")] {
+        let class = json!({"group": "example.com", "kind": "NodeClass", "name": "default"});
+        let template = json!({"metadata": {"labels": {"team": team}}, "spec": {"nodeClassRef": class, "requirements": []}});
+        let pool = json!({"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "metadata": {"name": name}, "spec": {"template": template}});
+        cluster.apply(pool).await?;
+    }
+    let status = json!({"namespace": "kube-system", "name": "cluster-autoscaler-status"});
+    cluster.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": status})).await?;
+    let policy = "
+        gates:
+          - {name: known, waitFor: {csiDrivers: [a.example.com]}}
+          - {name: own, taint: example.com/own=yes, nodeSelector: {matchLabels: {team: data}},
+             waitFor: {csiDrivers: [a.example.com]}}";
+    let report = doctor(&cluster, FROM_STDIN, policy).await?;
+    let expected = [
+        "warning karpenter-unknown-key NodePool data",
+        "warning autoscaler-unknown-key cluster-autoscaler",
+    ];
+    assert_eq!(report.lines(), expected);
+    report.paste(&cluster, "karpenter-unknown-key").await?;
+
+    let container = json!({"name": "main", "image": "example.invalid/cluster-autoscaler:1", "command": ["/run", "--v=4"]});
+    cluster
+        .apply(deployment("scaling", "scaler").pod_spec(&json!({"containers": [container]})))
+        .await?;
+    let report = doctor(&cluster, FROM_STDIN, policy).await?;
+    assert_eq!(report.lines(), ["warning autoscaler-unknown-key Deployment scaling/scaler"]);
+    report.paste(&cluster, "autoscaler-unknown-key").await?;
+    assert_eq!(doctor(&cluster, FROM_STDIN, policy).await?.ids(), [""; 0]);
+
+    let karpenter = deployment("scaling", "karpenter").label("app.kubernetes.io/name", "karpenter");
+    cluster.apply(karpenter.label("app.kubernetes.io/version", "1.8.2")).await?;
+    let report = doctor(&cluster, FROM_STDIN, policy).await?;
+    assert_eq!(report.ids(), ["karpenter-unknown-key"; 2]);
+    report.assert_says("karpenter-unknown-key", "readiness.k8s.io/taintwarden-known");
+    report.paste(&cluster, "karpenter-unknown-key").await?;
+    let keys = "jsonpath={.spec.template.spec.startupTaints[*].key}";
+    let keys = kubectl(&cluster, &["get", "nodepools.karpenter.sh/data", "-o", keys]).await?;
+    assert_eq!(keys, "example.com/own readiness.k8s.io/taintwarden-known");
+    Ok(())
+}
+
+/// Karpenter's own where the environment has it, and otherwise one that stores anything.
+fn node_pool_definition() -> Result<Value> {
+    if let Some(folder) = std::env::var_os("TAINTWARDEN_TEST_CRDS") {
+        let file = std::path::Path::new(&folder).join("karpenter.sh_nodepools.yaml");
+        return Ok(parse_yaml(&std::fs::read_to_string(file)?)?.remove(0));
+    }
+    let mut definition = open_definition("karpenter.sh", "NodePool", "nodepools", &["v1"]);
+    definition["spec"]["scope"] = json!("Cluster");
+    Ok(definition)
+}
+
+#[tokio::test]
+async fn a_bad_file_a_dead_cluster_and_a_missing_permission_each_give_one_line() -> Result<()> {
+    let cluster = Cluster::lease().await?;
+    let nobody = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": "apps", "name": "nobody"}});
+    cluster.apply(nobody).await?;
+    let nobody = cluster.service_account_kubeconfig("apps", "nobody").await?;
+    let nobody = format!("--kubeconfig={}", nobody.display());
+    let (port, file) = (Port::reserve()?, tempfile::NamedTempFile::new()?);
+    let kubeconfig = json!({
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+        "clusters": [{"name": "c", "cluster": {"server": format!("https://{port}"), "insecure-skip-tls-verify": true}}],
+    });
+    std::fs::write(&file, kubeconfig.to_string())?;
+    let dead = format!("--kubeconfig={}", file.path().display());
+    for (flag, stdin, expected) in [
+        ("--policy=-", "mode: audit\ngatez: []", "<stdin>:1:7: mode:"),
+        (dead.as_str(), "", "cannot be reached"),
+        (nobody.as_str(), "", "is forbidden"),
+    ] {
+        let output = cluster.run(binary(), &["doctor", flag], stdin).await?;
+        assert_eq!((output.status.code(), output.stdout.as_str()), (Some(1), ""), "{output:?}");
+        assert!(
+            output.stderr.lines().count() == 1 && output.stderr.contains(expected),
+            "{output:?}"
+        );
+    }
+
+    // With a file there is something to examine, and no check may pass for want of facts.
+    let report = doctor(&cluster, &[&nobody, "--policy=-"], "{}").await?;
+    assert!(report.ids().iter().all(|id| *id == "not-checked"), "{:#}", report.0);
+    report.assert_says("not-checked", &format!("kubectl {nobody} auth can-i list daemonsets.apps"));
+    Ok(())
+}
