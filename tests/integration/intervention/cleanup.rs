@@ -2,24 +2,48 @@
 
 use std::cell::Cell;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use serde_json::{Value, json};
 use test_cluster::{
-    Cluster, DaemonSetBuilder, Kubelet, NAMESPACE, NodeBuilder, eventually, open_definition,
+    Cluster, DaemonSetBuilder, Kubelet, NAMESPACE, NodeBuilder, eventually, eventually_ok,
+    open_definition, parse_yaml,
 };
 
 use super::{
     HEADER, assert_fails, keys, mark_timed_out, pin_taint, report, run, timed_out,
     with_policy_alone,
 };
-use crate::support::{STARTUP, installed, installed_with, record, taint_keys};
+use crate::support::{self, STARTUP, installed, installed_with, record, released, taint_keys};
 
 const FOREIGN: [&str; 2] = ["example.com/dedicated", "readiness.k8s.io/other"];
 
 async fn state(cluster: &Cluster) -> Result<Option<ConfigMap>> {
     Ok(Api::namespaced(cluster.client(), NAMESPACE).get_opt("taintwarden-state").await?)
+}
+
+/// Applies one template of the chart, but for a Job: nothing here would run it.
+async fn apply_template(cluster: &Cluster, template: &str, flags: &[&str]) -> Result<()> {
+    let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/manifests/helm/taintwarden");
+    let args =
+        [&["template", "taintwarden", chart, "-n", NAMESPACE, "-s", template], flags].concat();
+    let rendered = cluster.run(cluster.programs().path("helm")?, &args, "").await?;
+    ensure!(rendered.status.success(), "{rendered:?}");
+    for object in parse_yaml(&rendered.stdout)?.iter().filter(|it| it["kind"] != "Job") {
+        cluster.apply(object).await?;
+    }
+    Ok(())
+}
+
+/// The command with just the permissions of the chart's pre-delete hook.
+async fn as_the_hook(cluster: &Cluster) -> Result<String> {
+    apply_template(cluster, "templates/cleanup.yaml", &[]).await?;
+    let kubeconfig = cluster.service_account_kubeconfig(NAMESPACE, "taintwarden-cleanup").await?;
+    let cleanup = format!("cleanup --kubeconfig {}", kubeconfig.display());
+    let dry_run = format!("{cleanup} --dry-run");
+    eventually_ok("the hook's roles to apply", || report(cluster, &dry_run)).await?;
+    Ok(cleanup)
 }
 
 /// Runs the command while nodes join, before, during and after, and checks what it leaves.
@@ -64,7 +88,7 @@ async fn amid_joining_nodes_it_leaves_only_foreign_taints_while_the_controller_r
 
     // Once the server has released a later node, it has had its chance to write the state back.
     let late = cluster.register(NodeBuilder::new("late").taint(STARTUP)).await?;
-    crate::support::released(&late, STARTUP).await?;
+    released(&late, STARTUP).await?;
     assert_eq!(state(&cluster).await?, None, "{}", warden.logs());
     Ok(())
 }
@@ -72,12 +96,29 @@ async fn amid_joining_nodes_it_leaves_only_foreign_taints_while_the_controller_r
 #[tokio::test]
 async fn amid_joining_nodes_it_leaves_only_foreign_taints_with_the_controller_dead() -> Result<()> {
     let (cluster, warden) = installed().await?;
-    // Its successor admits and never removes a taint.
     warden.kill();
-    let _webhook = crate::support::warden().args(["--components=webhook"]).start(&cluster).await?;
-    let report = clean_up_under_a_stream(&cluster, "cleanup --yes --quiet-period 3s").await?;
+    // Something must go on tainting: the backstop, or else a replica that only admits.
+    let (_webhook, registrations) = if let Some(version) = cluster.mutating_policy_version() {
+        let served = format!("admissionregistration.k8s.io/{version}/MutatingAdmissionPolicy");
+        let flags = ["--set=admissionPolicy.enabled=true", "--api-versions", &served];
+        apply_template(&cluster, "templates/admission-policy.yaml", &flags).await?;
+        let probe = NodeBuilder::new("probe").build().to_string();
+        eventually_ok("the backstop to apply", || async {
+            let create = ["create", "--dry-run=server", "-ojson", "-f-"];
+            ensure!(cluster.kubectl(&create, &probe).await?.stdout.contains(STARTUP), "no taint");
+            Ok(())
+        })
+        .await?;
+        (None, 4)
+    } else {
+        (Some(support::warden().args(["--components=webhook"]).start(&cluster).await?), 2)
+    };
+    let cleanup = as_the_hook(&cluster).await?;
+    let report =
+        clean_up_under_a_stream(&cluster, &format!("{cleanup} --yes --quiet-period 3s")).await?;
     assert!(report["released"].as_array().unwrap().len() >= 5, "{report}");
-    assert_eq!(report["deleted"].as_array().unwrap().len(), 3, "{report}");
+    assert_eq!(report["deleted"].as_array().unwrap().len(), registrations + 1, "{report}");
+    assert!(keys(&cluster.register(NodeBuilder::new("late")).await?).await?.is_empty());
     Ok(())
 }
 
@@ -112,7 +153,8 @@ nodeTaints: [{{taints: [{{key: example.com/kept, effect: NoSchedule, propagation
     assert_eq!(keys(&kubelet).await?, all);
     assert!(!state(&cluster).await?.unwrap().data.unwrap().contains_key("stop"));
 
-    let done = report(&cluster, "cleanup --yes --quiet-period 0s").await?;
+    let cleanup = format!("{} --yes --quiet-period 0s", as_the_hook(&cluster).await?);
+    let done = report(&cluster, &cleanup).await?;
     assert_eq!(keys(&kubelet).await?, ["example.com/kept"]);
     assert_eq!(timed_out(&kubelet).await?, "False");
     assert_eq!(record(&kubelet.node().await?, "old")["note"], "cleanup");
@@ -123,7 +165,7 @@ nodeTaints: [{{taints: [{{key: example.com/kept, effect: NoSchedule, propagation
         assert_eq!(plan[field], done[field], "{field}");
     }
 
-    let again = run(&cluster, "cleanup --yes --quiet-period 0s").await?;
+    let again = run(&cluster, &cleanup).await?;
     assert!(again.status.success() && again.stdout.contains("Released 0 nodes"), "{again:?}");
     assert!(again.stderr.contains("NodePool default/gated still registers"), "{again:?}");
     assert_eq!(state(&cluster).await?, None);
@@ -148,7 +190,7 @@ async fn it_fails_and_keeps_the_state_when_a_taint_is_refused_or_keeps_coming() 
     let pool = async {
         for number in 0.. {
             let kubelet = cluster.register(node(&format!("new-{number}"))).await?;
-            crate::support::released(&kubelet, STARTUP).await?;
+            released(&kubelet, STARTUP).await?;
         }
         anyhow::Ok(())
     };
