@@ -135,7 +135,10 @@ impl Report {
         };
         let mut lines: Vec<_> =
             self.deleted.iter().map(|object| format!("{deleted} {}", Printable(object))).collect();
-        lines.push(format!("{released} {}", count(self.nodes.released_nodes(), "node")));
+        // A running server releases nodes too, so the count alone would look short.
+        let is_done = !self.dry_run && self.failure.is_none();
+        let rest = if is_done { "; none is held any more" } else { "" };
+        lines.push(format!("{released} {}{rest}", count(self.nodes.released_nodes(), "node")));
         if !self.nodes.timeouts_ended.is_empty() {
             let nodes = count(self.nodes.timeouts_ended.len(), "node");
             lines.push(format!("{set} {} to False on {nodes}", names::TIMED_OUT_CONDITION));
