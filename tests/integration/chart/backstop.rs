@@ -1,4 +1,4 @@
-//! The MutatingAdmissionPolicy, which taints nodes while no replica can.
+//! The `MutatingAdmissionPolicy`, which taints nodes while no replica can.
 
 use std::collections::BTreeSet;
 
