@@ -75,3 +75,27 @@ fn bar(lane: &Lane, &Timeline { start, end, .. }: &Timeline, cells: usize) -> St
     let (style, tip) = if ready.is_some() { (GOOD, '|') } else { (BAD, '>') };
     styled(style, strokes.chain([tip]).collect::<String>())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rules::fixtures::at;
+
+    #[test]
+    fn a_bar_shows_each_phase_to_scale_and_stays_on_the_axis_whatever_the_times() {
+        let timeline = Timeline { start: at(0), end: at(100), lanes: Vec::new() };
+        for (times, drawn) in [
+            ([Some(10), Some(30), Some(60)], ".--===|"),
+            ([Some(10), None, None], ".--------->"),
+            ([None, None, None], "..........>"),
+            ([Some(0), Some(50), Some(9999)], "-----=====>"),
+            ([Some(-50), Some(-40), Some(-30)], "|"),
+            ([Some(101), None, None], "(a later pod)"),
+        ] {
+            let [scheduled, started, ready] = times.map(|time| time.map(at));
+            let lane =
+                Lane { kind: LaneKind::DaemonSet, name: "a".into(), scheduled, started, ready };
+            assert_eq!(anstream::adapter::strip_str(&bar(&lane, &timeline, 11)).to_string(), drawn);
+        }
+    }
+}

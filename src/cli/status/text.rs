@@ -129,3 +129,61 @@ fn nodes(
     }
     lines.join("\n")
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::{Node, Workload};
+    use crate::rules::diagnosis::overview;
+    use crate::rules::fixtures::{at, daemon_set, node_json, pod, pod_spec, settings};
+    use crate::rules::gate::{Caches, Facts};
+
+    /// 2,000 nodes. `cni` is broken on all, and each lacks one of twenty other daemons.
+    fn outage() -> Overview {
+        let settings = settings(
+            "apiVersion: taintwarden.io/v1\nkind: Policy\ngates: [{name: up, taint: a.io/up}]",
+        );
+        let tolerant = pod_spec(&json!({"tolerations": [{"operator": "Exists"}]}));
+        let names: Vec<_> = (0..20).map(|number| format!("agent-{number}")).collect();
+        let all = names.iter().map(String::as_str).chain(["cni"]);
+        let daemon_sets: Vec<Workload> = all.map(|name| daemon_set(name, &tolerant)).collect();
+        let ready: Vec<_> = names.iter().map(|name| pod(name, 1, Some(2))).collect();
+        let nodes: Vec<(Node, Vec<_>)> = (0..2000_u16)
+            .map(|number| {
+                let name = format!("ip-10-100-100-{number}.ap-southeast-2.compute.internal");
+                let added = at(i64::from(2000 - number) / 10);
+                let taint = json!({"key": "a.io/up", "effect": "NoSchedule", "timeAdded": added});
+                let node =
+                    node_json(&json!({"metadata": {"name": name}, "spec": {"taints": [taint]}}));
+                let mut pods = ready.clone();
+                pods[usize::from(number % 20)] = pod("cni", 1, None);
+                (serde_json::from_value(node).unwrap(), pods)
+            })
+            .collect();
+        let facts = nodes.iter().map(|(node, pods)| Facts {
+            node,
+            pods,
+            csi_drivers: None,
+            daemon_sets: &daemon_sets,
+            caches: Caches::Current,
+        });
+        overview(&settings, &daemon_sets, facts, at(240))
+    }
+
+    #[test]
+    fn two_thousand_held_nodes_fit_a_page_with_the_widest_fault_and_oldest_node_first() {
+        let report = outage();
+        let text = anstream::adapter::strip_str(&render(&report, false, 80)).to_string();
+        let lines: Vec<_> = text.lines().collect();
+        assert!(lines.len() <= 45 && lines.iter().all(|line| line.len() <= 80), "{text}");
+        assert!(lines[0].starts_with("2000 of 2000 nodes held"), "{text}");
+        assert_eq!(lines[5], "apps/cni: pod is not ready (2000 nodes at gate up)");
+        assert!(lines[7].contains("-1991.") && lines[7].ends_with("4m     opens in 1m"), "{text}");
+        assert!(text.contains("and 1998 more") && text.contains("and 15 more blockers"), "{text}");
+
+        let rows = render(&report, true, 80).lines().filter(|it| it.contains("opens in")).count();
+        assert_eq!(rows, 4000);
+    }
+}
