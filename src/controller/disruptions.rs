@@ -18,6 +18,8 @@ use crate::telemetry::Metrics;
 /// Far longer than a change of leader takes.
 const STANDBY_MEMORY: Duration = Duration::from_mins(2);
 
+const AFTER_FAILURE: Duration = Duration::from_secs(1);
+
 /// All that is kept of a Node that is gone, until it is counted.
 pub struct Tally {
     node: String,
@@ -63,44 +65,52 @@ impl Disruptions {
             .retain(|it| it.seen_as_standby.is_some_and(|at| at.elapsed() < STANDBY_MEMORY));
     }
 
-    /// For the leader: the event to post next. It yields the tally, if that is ours to count.
-    pub fn start(
-        &mut self,
-        client: &Client,
-    ) -> Option<impl Future<Output = Option<Tally>> + use<>> {
+    /// For the leader: the event to post next.
+    pub fn start(&mut self, client: &Client) -> Option<impl Future<Output = Posted> + use<>> {
         let tally = self.uncounted.pop_front_if(|_| !self.is_posting)?;
         self.is_posting = true;
-        let client = client.clone();
-        Some(async move {
-            let Tally { node, uid, pods, reason, .. } = &tally;
-            let noun = if *pods == 1 { "pod" } else { "pods" };
-            let message = format!("{pods} {noun} lost this node; reason: {reason}");
-            let is_ours = match events::post_once(
-                &client,
-                node,
-                uid,
-                Reason::PodsDisrupted,
-                &message,
-            )
-            .await
-            {
-                Ok(()) => true,
-                Err(error) if error.code() == Some(409) => false,
-                Err(error) => {
-                    tracing::warn!(node, error = error.to_string(), "cannot post PodsDisrupted");
-                    tally.seen_as_standby.is_none()
-                }
-            };
-            is_ours.then_some(tally)
-        })
+        Some(post(client.clone(), tally))
     }
 
-    pub fn finish(&mut self, counted: Option<Tally>) {
+    pub fn finish(&mut self, posted: Posted) {
         self.is_posting = false;
-        if let Some(Tally { node, pods, reason, pool, capacity_type, .. }) = counted {
-            self.metrics.pods_disrupted.with([reason, &pool, capacity_type]).inc_by(pods);
-            self.metrics.nodes_disrupted.with([reason, &pool, capacity_type]).inc();
-            tracing::info!(node, pods, reason, nodepool = pool, capacity_type, "disrupted");
+        match posted {
+            Posted::Ours(Tally { node, pods, reason, pool, capacity_type, .. }) => {
+                self.metrics.pods_disrupted.with([reason, &pool, capacity_type]).inc_by(pods);
+                self.metrics.nodes_disrupted.with([reason, &pool, capacity_type]).inc();
+                tracing::info!(node, pods, reason, nodepool = pool, capacity_type, "disrupted");
+            }
+            Posted::Theirs => {}
+            Posted::NotYet(tally) => self.uncounted.push_front(tally),
+        }
+    }
+}
+
+/// Whose a tally is to count.
+pub enum Posted {
+    Ours(Tally),
+    Theirs,
+    NotYet(Tally),
+}
+
+async fn post(client: Client, tally: Tally) -> Posted {
+    let Tally { node, uid, pods, reason, .. } = &tally;
+    let noun = if *pods == 1 { "pod" } else { "pods" };
+    let message = format!("{pods} {noun} lost this node; reason: {reason}");
+    let Err(error) = events::post_once(&client, node, uid, Reason::PodsDisrupted, &message).await
+    else {
+        return Posted::Ours(tally);
+    };
+    match error.code() {
+        Some(409) => Posted::Theirs,
+        None | Some(429 | 500..) => {
+            tokio::time::sleep(AFTER_FAILURE).await;
+            Posted::NotYet(tally)
+        }
+        // No replica can post it, so each counts what it saw as the leader.
+        Some(_) => {
+            tracing::warn!(node, error = error.to_string(), "cannot post PodsDisrupted");
+            if tally.seen_as_standby.is_none() { Posted::Ours(tally) } else { Posted::Theirs }
         }
     }
 }

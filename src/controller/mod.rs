@@ -24,7 +24,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use self::confirmer::Confirmer;
-use self::disruptions::{Disruptions, Tally};
+use self::disruptions::{Disruptions, Posted};
 pub use self::events::{Events, post_events};
 use self::gauges::Gauges;
 use self::propagator::Propagator;
@@ -86,7 +86,7 @@ enum Done {
     State,
     /// A fresh read of a node's Machine, with the change that it vouches for.
     MachineCheck(Arc<str>, Option<Box<Change>>),
-    Disruption(Option<Tally>),
+    Disruption(Posted),
 }
 
 impl Controller {
@@ -236,11 +236,18 @@ impl Controller {
                 self.state_keeper.touch();
             }
             if let Some((change, machine)) = step.check {
-                let (name, check) = (name.clone(), self.propagator.check(change, machine));
+                let (name, check) =
+                    (name.clone(), self.propagator.check(change, machine, progress));
                 self.calls.spawn(async { Done::MachineCheck(name, check.await.map(Box::new)) });
             }
             let due = Write::due([plan.changes, step.changes].concat(), plan.condition);
-            match tracked.retry.admit(due, node.version, self.throttled_until) {
+            // A change that waits for its check is still due, and so keeps its backoff.
+            let admitted = if due.is_empty() && tracked.propagation.is_checking() {
+                Err(None)
+            } else {
+                tracked.retry.admit(due, node.version, self.throttled_until)
+            };
+            match admitted {
                 Ok(write) => {
                     tracked.is_being_written = true;
                     self.writes_under_way += 1;
@@ -271,7 +278,7 @@ impl Controller {
                     self.queue.push(name);
                 }
             }
-            Done::Disruption(counted) => self.disruptions.finish(counted),
+            Done::Disruption(posted) => self.disruptions.finish(posted),
         }
     }
 

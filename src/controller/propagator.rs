@@ -30,6 +30,7 @@ const VOUCHED_SECONDS: i64 = 2;
 #[derive(Default)]
 pub struct Progress {
     is_checking: bool,
+    failed_checks: u32,
     vouched: Option<(Change, Timestamp)>,
     told: HashSet<Fault>,
     audited: Vec<Change>,
@@ -43,7 +44,13 @@ impl Progress {
             && self.audited.is_empty()
     }
 
+    pub fn is_checking(&self) -> bool {
+        self.is_checking
+    }
+
     pub fn checked(&mut self, vouched: Option<Change>, now: Timestamp) {
+        self.failed_checks =
+            if vouched.is_some() { 0 } else { self.failed_checks.saturating_add(1) };
         (self.is_checking, self.vouched) = (false, vouched.map(|change| (change, now)));
     }
 }
@@ -71,15 +78,17 @@ impl Propagator {
         &self,
         change: Change,
         machine: Machine,
+        progress: &Progress,
     ) -> impl Future<Output = Option<Change>> + use<> {
         let (client, checks) = (self.management.clone(), self.checks.clone());
+        let after_stale = (AFTER_STALE * (1 << progress.failed_checks.min(5))).min(AFTER_FAILURE);
         async move {
             let permit = checks.acquire().await.ok()?;
             let is_current = custom::is_current(&client, &machine).await;
             drop(permit);
             let pause = match is_current {
                 Ok(true) => return Some(change),
-                Ok(false) => AFTER_STALE,
+                Ok(false) => after_stale,
                 Err(error) => {
                     let (machine, error) = (machine.name, error.to_string());
                     tracing::warn!(

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 use strum::{Display, EnumString, VariantNames};
 
 #[derive(
@@ -29,20 +30,51 @@ pub enum Effect {
 
 /// A Node's taint. It encodes exactly as the API server does, so a patch can test for it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(from = "Wire", into = "Wire")]
 pub struct Taint {
     pub key: String,
-    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub value: String,
     pub effect: Effect,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub time_added: Option<Timestamp>,
+    /// A `timeAdded` that is no time to us: null, or the last day of the year 9999. A kubelet can
+    /// register with either, and must not make its Node unreadable or unwritable by it.
+    pub odd_time: Option<Box<Value>>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Wire {
+    key: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    value: String,
+    effect: Effect,
+    #[serde(default, deserialize_with = "even_null", skip_serializing_if = "Option::is_none")]
+    time_added: Option<Value>,
+}
+
+fn even_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(deserializer).map(Some)
+}
+
+impl From<Wire> for Taint {
+    fn from(Wire { key, value, effect, time_added: given }: Wire) -> Self {
+        let time_added = given.as_ref().and_then(|time| time.as_str()?.parse().ok());
+        let odd_time = given.filter(|_| time_added.is_none()).map(Box::new);
+        Self { key, value, effect, time_added, odd_time }
+    }
+}
+
+impl From<Taint> for Wire {
+    fn from(Taint { key, value, effect, time_added, odd_time }: Taint) -> Self {
+        let time_added = time_added.map(|time| time.to_string().into());
+        Self { key, value, effect, time_added: time_added.or(odd_time.map(|time| *time)) }
+    }
 }
 
 impl Taint {
     /// A taint without a value or a time.
     pub fn new(key: impl Into<String>, effect: Effect) -> Self {
-        Self { key: key.into(), value: String::new(), effect, time_added: None }
+        Self { key: key.into(), value: String::new(), effect, time_added: None, odd_time: None }
     }
 
     pub fn id(&self) -> TaintId {
@@ -64,7 +96,7 @@ impl Taint {
     }
 
     pub fn added_at(&self, time: Timestamp) -> Self {
-        Self { time_added: Some(super::whole_second(time)), ..self.clone() }
+        Self { time_added: Some(super::whole_second(time)), odd_time: None, ..self.clone() }
     }
 }
 

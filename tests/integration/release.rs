@@ -189,3 +189,20 @@ async fn another_writers_taints_and_annotations_are_neither_lost_nor_restored() 
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn no_date_in_a_taint_keeps_a_node_from_being_gated_and_released() -> Result<()> {
+    let (cluster, _warden) = installed().await?;
+    for (name, time) in [("first", "0001-01-01T00:00:00Z"), ("last", "9999-12-31T23:59:59Z")] {
+        let taint = json!({"key": "odd", "effect": "NoSchedule", "timeAdded": time});
+        let node = NodeBuilder::new(name).merge(&json!({"spec": {"taints": [taint]}})).build();
+        // Through kubectl, since our own client cannot hold such a date either.
+        let created = cluster.kubectl(&["create", "-f", "-"], &node.to_string()).await?;
+        assert!(created.status.success(), "{}", created.stderr);
+        cluster.event("Node", name, "TaintRemoved").await?;
+        let keys = ["get", "node", name, "-o", "jsonpath={.spec.taints[*].key}"];
+        assert_eq!(cluster.kubectl(&keys, "").await?.stdout, "odd node.kubernetes.io/not-ready");
+        assert!(cluster.kubectl(&["delete", "node", name], "").await?.status.success());
+    }
+    Ok(())
+}

@@ -46,7 +46,8 @@ pub(super) fn admit(
     // The new object's own record counts too: on reinvocation it tells what the first call added.
     let mut ours = stored.map(|stored| stored.recorded.clone()).unwrap_or_default();
     ours.extend(new.recorded.iter().filter(|it| !ours.contains(it)).cloned().collect::<Vec<_>>());
-    let unchanged = stored.filter(|stored| stored.template_but(&stored.recorded) == new.template_but(&ours));
+    let unchanged =
+        stored.filter(|stored| stored.template_but(&stored.recorded) == new.template_but(&ours));
     let mut list = unchanged.unwrap_or(&new).entries();
     let may_restart = unchanged.is_none_or(|stored| new.asks_anew(stored) || stored.lost_some());
 

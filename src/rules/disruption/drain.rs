@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::model::{Node, ResourceVersion};
 
 /// How far the watch of Nodes may be behind that of Pods, as when both resume after a gap.
-const NODES_BEHIND: SignedDuration = SignedDuration::from_secs(30);
+const NODES_BEHIND: SignedDuration = SignedDuration::from_secs(60);
 const PODS_BEHIND: SignedDuration = SignedDuration::from_secs(2);
 
 /// When something happened.

@@ -61,13 +61,13 @@ pub fn claimed_reason(claim: &NodeClaim) -> Option<Reason> {
 }
 
 /// Whether the pod would have to start elsewhere were its node to go now. As Karpenter has it, a
-/// StatefulSet's pod does until it is gone, since its successor waits for that.
+/// StatefulSet's pod does while it terminates, since its successor waits for that.
 pub fn is_reschedulable(pod: &Pod) -> bool {
     match pod.owner {
         // It was counted with the Node that it outlived.
         _ if pod.outlived_node => false,
         Owner::DaemonSet(_) | Owner::Node => false,
-        Owner::StatefulSet => pod.terminating || !pod.finished,
+        Owner::StatefulSet => !pod.finished,
         Owner::Other => !pod.terminating && !pod.finished,
     }
 }

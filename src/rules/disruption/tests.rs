@@ -32,7 +32,7 @@ fn an_eviction_seen_before_its_cordon_counts_and_an_earlier_one_seen_after_does_
 #[test]
 fn versions_of_another_etcd_mislead_only_for_seconds() {
     let mut drain = Drain::default();
-    drain.see_departure(at(50, 9000));
+    drain.see_departure(at(30, 9000));
     drain.see_node(&node(true), at(100, 500));
     drain.see_departure(at(110, 1));
     assert_eq!(drain.end(at(200, 600)), 1);
@@ -77,4 +77,15 @@ fn pools_beyond_the_hundredth_fold_into_other_and_earlier_ones_stay() {
         |n: u32| pools.label(&labels(json!({"karpenter.sh/nodepool": n.to_string()}))).to_owned();
     let named: Vec<_> = (1..=101).map(&mut label).collect();
     assert_eq!([&named[99], &named[100], &label(1)], ["100", "other", "1"]);
+}
+
+#[test]
+fn a_stateful_pod_that_is_shut_down_and_then_deleted_departs_once() {
+    let owner = json!({"kind": "StatefulSet", "controller": true});
+    let json = json!({"metadata": {"ownerReferences": [owner]}});
+    let running = serde_json::from_value::<crate::model::PlacedPod>(json).unwrap().pod;
+    let failed = Pod { finished: true, evicted: true, ..running };
+    let life = [Some(running), Some(failed), Some(Pod { terminating: true, ..failed }), None];
+    let steps = life.windows(2).filter(|step| has_departed(step[0].as_ref(), step[1].as_ref()));
+    assert_eq!(steps.count(), 1);
 }

@@ -84,12 +84,7 @@ pub fn plan(settings: &Settings, node: &Node, machine: MachineOf<'_>) -> Plan {
     let by_machine = machine.map_or(&[][..], |machine| &machine.taints);
 
     if !by_policy.is_empty() || is_initialized {
-        // The Machine wins, since Cluster API would put its value back.
-        let mut left_alone = ids(by_machine);
-        if machine.is_none() && policy.machines.propagate {
-            left_alone = tracked(node, Source::Machine).unwrap_or_default();
-            left_alone.retain(|id| node.taints.iter().any(|taint| taint.has_id(id)));
-        }
+        let left_alone = governed_by_machine(node, machine);
         for ours in &by_policy {
             plan.faults.extend(by_machine.iter().find_map(|theirs| disagreement(theirs, ours)));
         }
@@ -119,13 +114,13 @@ impl Plan {
         task: &Reconciliation<'_>,
     ) -> Option<Change> {
         let is_removable = |id: &TaintId| declarations::shows(settings, task.source, id);
-        let change = task.change(&settings.policy, node, is_removable);
-        let change = change.map_err(|fault| self.faults.push(fault)).ok()??;
+        // Also where Cluster API has been quicker: it is then that the state lacks a taint.
         let mut always = task.declared.iter().filter(|it| it.propagation == Propagation::Always);
         let is_recorded = always.all(|it| is_removable(&it.taint.id()));
         let must_wait = !is_recorded && settings.mode() == Mode::Enforce;
         self.awaits_state |= must_wait;
-        (!must_wait).then_some(change)
+        let change = task.change(&settings.policy, node, is_removable);
+        change.map_err(|fault| self.faults.push(fault)).ok()?.filter(|_| !must_wait)
     }
 }
 
@@ -164,6 +159,14 @@ fn disagreement(kept: &MachineTaint, dropped: &MachineTaint) -> Option<Fault> {
         .then(|| Fault::Disagreement { kept: kept.to_string(), dropped: dropped.to_string() })
 }
 
-fn ids(taints: &[MachineTaint]) -> BTreeSet<TaintId> {
-    taints.iter().map(|it| it.taint.id()).collect()
+/// The taints that a rule leaves to the Machine, since Cluster API would put its value back. Where
+/// we see no Machine, its annotation tells. That can be forged, so it never keeps a taint off.
+fn governed_by_machine(node: &Node, machine: Option<&Machine>) -> BTreeSet<TaintId> {
+    let is_on_node = |id: &TaintId| node.taints.iter().any(|taint| taint.has_id(id));
+    let Some(machine) = machine else {
+        return tracked(node, Source::Machine).into_iter().flatten().filter(is_on_node).collect();
+    };
+    let declared = machine.taints.iter().map(|it| (it.taint.id(), it.propagation));
+    let governed = declared.filter(|(id, when)| *when == Propagation::Always || is_on_node(id));
+    governed.map(|(id, _)| id).collect()
 }

@@ -121,3 +121,29 @@ fn version_1_declarations_open_whole() {
     assert!(fault.is_none(), "{fault:?}");
     assert_eq!(json!(state.declared), stored);
 }
+
+#[test]
+fn a_taint_that_cluster_api_put_first_is_still_recorded() {
+    let taints = json!([{"key": "k", "value": "v", "effect": "NoSchedule"}]);
+    let (node, machine) = (node(&json!({FROM_MACHINE: "k:NoSchedule"}), &taints), machine("v"));
+    assert!(plan(&settings(&[], &node, None, 0), &node, Ok(Some(&machine))).awaits_state);
+}
+
+#[test]
+fn a_rule_does_not_fight_a_cluster_api_whose_machines_we_do_not_read() {
+    let annotations = json!({FROM_POLICY: "k:NoSchedule", FROM_MACHINE: "k:NoSchedule"});
+    let node =
+        node(&annotations, &json!([{"key": "k", "value": "machine", "effect": "NoSchedule"}]));
+    let mut settings = settings(&[rule("policy", "Always")], &node, None, 0);
+    Arc::make_mut(&mut settings.policy).machines.propagate = false;
+    assert_eq!(plan(&settings, &node, Ok(None)).from_policy, None);
+}
+
+#[test]
+fn a_rule_puts_back_what_a_machine_gave_only_once() {
+    let node = node(&json!({FROM_POLICY: "k:NoSchedule", FROM_MACHINE: ""}), &json!([]));
+    let mut machine = machine("v");
+    machine.taints[0].propagation = Propagation::OnInitialization;
+    let settings = settings(&[rule("v", "Always")], &node, Some(&machine), 0);
+    assert_eq!(shown(&node, plan(&settings, &node, Ok(Some(&machine)))), ["k=v:NoSchedule"]);
+}
