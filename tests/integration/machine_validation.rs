@@ -151,7 +151,7 @@ fn random_word(rng: &mut Rng, limit: usize) -> String {
         (0..length).map(|_| rng.choice(['a', 'b', '0', '9']).unwrap()).collect();
     if length > 0 && rng.u8(..3) == 0 {
         let at = [0, length / 2, length / 2, length - 1][rng.usize(..4)];
-        word[at] = rng.choice(Vec::from_iter("-_.A-_./ é\n:".chars())).unwrap();
+        word[at] = rng.choice("-_.A-_./ é\n:".chars().collect::<Vec<_>>()).unwrap();
     }
     word.into_iter().collect()
 }

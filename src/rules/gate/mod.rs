@@ -17,7 +17,7 @@ use jiff::Timestamp;
 
 pub use self::condition::TimedOutCondition;
 use self::hold::{Clocks, Verdict};
-pub use self::hold::{Deadline, Hold, Timeout};
+pub use self::hold::{Hold, Timeout};
 pub use self::needs::{Need, Progress, Subject, needs};
 use super::Settings;
 use super::change::{Action, Change};

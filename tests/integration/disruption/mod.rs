@@ -86,12 +86,12 @@ async fn see_pods(cluster: &Cluster, replicas: &[&Warden]) -> Result<()> {
     let spec = json!({"nodeSelector": {"kubernetes.io/hostname": name}, "tolerations": [{"operator": "Exists"}]});
     cluster.apply(DaemonSetBuilder::new("barrier", &name).required().pod_spec(&spec)).await?;
     let kubelet = cluster.join(NodeBuilder::new(&name).taint("barrier")).await?;
-    let blocker = format!("barrier/{name}");
-    let blocked = async |expected: f64| {
+    let subject = format!("barrier/{name}");
+    let blocks = async |expected: f64| {
         for replica in replicas {
             eventually_ok("the barrier", || async {
                 let found =
-                    replica.metric("taintwarden_nodes_blocked", &[("blocker", &blocker)]).await?;
+                    replica.metric("taintwarden_nodes_blocked", &[("blocker", &subject)]).await?;
                 ensure!(found == expected, "it blocks {found} nodes");
                 Ok(())
             })
@@ -99,9 +99,9 @@ async fn see_pods(cluster: &Cluster, replicas: &[&Warden]) -> Result<()> {
         }
         anyhow::Ok(())
     };
-    blocked(1.0).await?;
+    blocks(1.0).await?;
     kubelet.run_daemon("barrier", &name).await?;
-    blocked(0.0).await
+    blocks(0.0).await
 }
 
 /// Waits until the pool has lost this many nodes, and gives the pods and nodes counted for `reason`.

@@ -38,7 +38,7 @@ async fn mixed(cluster: &Cluster) -> Result<Doomed<'_>> {
 #[tokio::test]
 async fn drains_and_deletes_count_just_the_pods_that_lose_their_node() -> Result<()> {
     let (cluster, warden) = installed_with(POLICY, &["startup"]).await?;
-    let abrupt = mixed(&cluster).await?;
+    let abrupt = Box::pin(mixed(&cluster)).await?;
 
     let mut drained = Doomed::join(&cluster, "drained", 5).await?;
     drained.evict(1).await?;
@@ -59,9 +59,9 @@ async fn drains_and_deletes_count_just_the_pods_that_lose_their_node() -> Result
     assert!(cluster.kubectl(&patch, "").await?.status.success());
     let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": guarded.pods[0].name_any()}});
     let url = format!("/api/v1/namespaces/default/pods/{}/eviction", guarded.pods[0].name_any());
-    let refused =
+    let answer =
         cluster.kubectl(&["create", "--raw", &url, "-f", "-"], &eviction.to_string()).await?;
-    assert!(refused.stderr.contains("disruption budget"), "{}", refused.stderr);
+    assert!(answer.stderr.contains("disruption budget"), "{}", answer.stderr);
 
     let mut uncordoned = Doomed::join(&cluster, "uncordoned", 3).await?;
     uncordoned.cordon(true).await?;

@@ -182,11 +182,11 @@ async fn through_every_fault_no_promise_is_broken() -> Result<()> {
     let mut chaos =
         Chaos { cluster: &cluster, proxy: &proxy, replicas: [first, second], rng: rng.fork() };
 
-    let (lived, is_over) = (Cell::new(0), Cell::new(false));
+    let (count, is_over) = (Cell::new(0), Cell::new(false));
     let strikes = async {
         chaos.round([&LIGHT[..], &HEAVY].concat()).await?;
-        while lived.get() < at_least {
-            println!("{} lifetimes, memory {:?}", lived.get(), chaos.memory());
+        while count.get() < at_least {
+            println!("{} lifetimes, memory {:?}", count.get(), chaos.memory());
             chaos.round(LIGHT.to_vec()).await?;
         }
         is_over.set(true);
@@ -196,22 +196,22 @@ async fn through_every_fault_no_promise_is_broken() -> Result<()> {
         while !is_over.get() {
             // Names come round again, as they do on bare metal.
             lives.live(&format!("node-{place}-{}", rng.u8(..50)), rng.fork()).await?;
-            lived.set(lived.get() + 1);
+            count.set(count.get() + 1);
             // The short run is there for the faults, and leaves the cores to other tests.
             sleep(Duration::from_millis(if at_least == 0 { 300 } else { 0 })).await;
         }
         anyhow::Ok(())
     };
-    let count = CONCURRENT_NODES * if at_least == 0 { 1 } else { 4 };
-    let places = futures::future::try_join_all((0..count).map(|at| place(at, rng.fork())));
+    let width = CONCURRENT_NODES * if at_least == 0 { 1 } else { 4 };
+    let places = futures::future::try_join_all((0..width).map(|at| place(at, rng.fork())));
     let story = async {
         tokio::try_join!(strikes, places)?;
         cluster.apply(NodeBuilder::new(LAST)).await
     };
-    let (seen, _) = tokio::try_join!(checker, story)?;
-    println!("seed {seed}: {} lifetimes, {seen:?}, memory {:?}", lived.get(), chaos.memory());
-    assert_eq!(seen.gated + seen.ungated, lived.get(), "the checker missed a node");
-    assert!(seen.released > 0, "{seen:?}");
+    let (tally, _) = tokio::try_join!(checker, story)?;
+    println!("seed {seed}: {} lifetimes, {tally:?}, memory {:?}", count.get(), chaos.memory());
+    assert_eq!(tally.gated + tally.ungated, count.get(), "the checker missed a node");
+    assert!(tally.released > 0, "{tally:?}");
     Ok(())
 }
 
