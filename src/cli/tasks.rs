@@ -57,3 +57,18 @@ pub async fn terminated() -> anyhow::Result<()> {
     #[cfg(not(unix))]
     Ok(tokio::signal::ctrl_c().await?)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_task_that_returns_or_panics_is_named() {
+        let mut tasks = Tasks::default();
+        tasks.spawn("healthy one", std::future::pending());
+        tasks.spawn("quitter", async {});
+        assert_eq!(tasks.first_death().await.to_string(), "the quitter stopped");
+        tasks.spawn("crasher", async { panic!("on purpose") });
+        assert_eq!(tasks.first_death().await.to_string(), "the crasher stopped");
+    }
+}

@@ -6,15 +6,8 @@ use serde_json::{Value, json};
 
 use crate::support::STARTUP;
 use crate::support::https::Protocol::{Http1, Http2};
+use crate::support::https::review;
 use crate::support::standalone::Standalone;
-
-fn review(group: &str, kind: &str, object: &Value) -> String {
-    let kind = json!({"group": group, "version": "v1", "kind": kind});
-    let request =
-        json!({"uid": "u-1", "kind": kind, "operation": "CREATE", "object": object, "novel": 1});
-    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request})
-        .to_string()
-}
 
 #[tokio::test]
 async fn a_node_is_patched_over_both_protocols_and_unknown_fields_survive() -> Result<()> {

@@ -73,3 +73,17 @@ async fn a_missing_permission_names_the_rule_once_and_heals() -> Result<()> {
     assert_eq!(warden.logs().matches("missing permission").count(), 1);
     Ok(())
 }
+
+#[test]
+fn a_bad_value_names_its_flag_and_what_to_write() -> Result<()> {
+    let server = Standalone::new("")?;
+    for (flag, value) in
+        [("--tls-san", "host:443"), ("--tls-lifetime", "1s"), ("--shutdown-delay", "-1s")]
+    {
+        let output = server.command().arg(format!("{flag}={value}")).output()?;
+        let message = String::from_utf8(output.stderr)?;
+        assert_eq!(output.status.code(), Some(2));
+        assert!(message.contains(flag) && message.contains("write a"), "{message}");
+    }
+    Ok(())
+}

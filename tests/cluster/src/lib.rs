@@ -44,7 +44,7 @@ pub use programs::Programs;
 pub use recorder::NodeRecorder;
 pub use sandbox::{Process, Sandbox};
 pub use wait::{eventually, eventually_ok};
-pub use warden::{Metrics, NAMESPACE, Warden, WardenBuilder, install_manifests};
+pub use warden::{Metrics, NAMESPACE, Service, Warden, WardenBuilder, install_manifests};
 
 /// Writes past the test harness's capture, so that a slow first run does not look stuck.
 fn progress(message: &str) {

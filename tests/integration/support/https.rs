@@ -12,6 +12,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
+use serde_json::{Value, json};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -64,4 +65,13 @@ pub async fn post(
     };
     let status = response.status().as_u16();
     Ok((status, String::from_utf8(response.collect().await?.to_bytes().to_vec())?))
+}
+
+/// An AdmissionReview of a CREATE, with a field that no server knows.
+pub fn review(group: &str, kind: &str, object: &Value) -> String {
+    let kind = json!({"group": group, "version": "v1", "kind": kind});
+    let request =
+        json!({"uid": "u-1", "kind": kind, "operation": "CREATE", "object": object, "novel": 1});
+    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request})
+        .to_string()
 }

@@ -3,6 +3,7 @@
 mod builder;
 mod installation;
 mod metrics;
+mod service;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -20,6 +21,7 @@ use self::builder::Launcher;
 pub use self::builder::WardenBuilder;
 pub use self::installation::install_manifests;
 pub use self::metrics::Metrics;
+pub use self::service::Service;
 use crate::apply::{api_for, text_at};
 use crate::wait::eventually_while;
 use crate::{Cluster, Port, Process, Sandbox, eventually_ok};
