@@ -72,13 +72,14 @@ impl Complaint {
 
     /// `rule` is the RBAC rule that the call takes, and where it belongs.
     pub fn of_call(&mut self, error: &CallError, rule: &str) {
-        let cause = error.to_string();
-        if error.code() != Some(403) {
-            self.of(cause);
-        } else if self.cause.as_ref() != Some(&cause) {
+        let (is_denied, error) = (error.code() == Some(403), error.to_string());
+        if !is_denied {
+            self.of(error);
+        } else if self.cause.as_deref() != Some(rule) {
             let fix = format!("add {rule}");
-            tracing::error!(error = cause, fix, "missing permission to {}", self.job);
-            self.cause = Some(cause);
+            tracing::error!(error, fix, "missing permission to {}", self.job);
+            // Each verb is denied in other words, and one rule mends them all.
+            self.cause = Some(rule.into());
         }
     }
 

@@ -16,7 +16,7 @@ use super::refusal::Refusal;
 
 /// A review holds two objects of up to 3 MiB each.
 const MAX_BODY_BYTES: usize = 8 << 20;
-const BUDGET_BYTES: usize = 24 << 20;
+const BUDGET_BYTES: usize = 16 << 20;
 /// Blocks of one size leave the allocator no holes, as growing buffers would.
 const BLOCK_BYTES: usize = 16 << 10;
 /// The headers and the task of a request, so that empty bodies are bounded too.
@@ -194,9 +194,9 @@ mod tests {
     async fn over_budget_a_stalled_body_goes_and_an_older_small_one_stays() {
         let bodies = Bodies::default();
         let small = bodies.receive("small".into()).await.unwrap();
-        let mut stalled = Box::pin(bodies.receive(stalling_after(MAX_BODY_BYTES)));
+        let mut stalled = Box::pin(bodies.receive(stalling_after(BUDGET_BYTES / 3)));
         assert!((&mut stalled).now_or_never().is_none());
-        let large = async || bodies.receive(vec![0; MAX_BODY_BYTES].into()).await.unwrap();
+        let large = async || bodies.receive(vec![0; BUDGET_BYTES / 3].into()).await.unwrap();
         let (second, third) = (large().await, large().await);
         assert!(matches!(stalled.await, Err(Refusal::Busy)));
         assert!([small, second, third].iter().all(|held| held.bytes().is_ok()));

@@ -40,30 +40,27 @@ pub enum Step {
 }
 
 pub fn next_step(facts: Facts<'_>) -> Step {
+    let unserved = facts.stored.current.as_ref().filter(|current| {
+        current.certificate.expires > facts.now && facts.issuer != Some(&current.certificate)
+    });
+    // First, or a latecomer would keep storing the old authority that the others keep dropping.
+    // A replica with no leaf has none to lose.
+    if let Some(current) = unserved
+        && (facts.issuer.is_none() || facts.wait(current, PROPAGATION).is_zero())
+    {
+        return Step::Serve(current.clone());
+    }
     let wanted = facts.wanted();
     let until_renewal = wanted.current.as_ref().map_or(Duration::ZERO, |it| facts.half_life(it));
     if wanted.next.is_none() && until_renewal.is_zero() {
-        return Step::Renew(wanted);
-    }
-    if wanted != *facts.stored {
-        return Step::Store(wanted);
-    }
-    // A replica with no leaf has none to lose, and may be unable to publish.
-    if let Some(current) = wanted.current.as_ref().filter(|_| facts.issuer.is_none()) {
-        return Step::Serve(current.clone());
-    }
-    if facts.bundles.iter().any(|bundle| !wanted.certificates().eq(bundle)) {
-        return Step::Publish;
-    }
-    match (wanted.current, wanted.next) {
-        (Some(current), _) if facts.issuer != Some(&current.certificate) => {
-            match facts.wait(&current, PROPAGATION) {
-                Duration::ZERO => Step::Serve(current),
-                wait => Step::Rest(wait),
-            }
-        }
-        (_, Some(next)) => Step::Rest(facts.wait(&next, PROPAGATION)),
-        (_, None) => Step::Rest(until_renewal),
+        Step::Renew(wanted)
+    } else if wanted != *facts.stored {
+        Step::Store(wanted)
+    } else if facts.bundles.iter().any(|bundle| !wanted.certificates().eq(bundle)) {
+        Step::Publish
+    } else {
+        let awaited = unserved.or(wanted.next.as_ref());
+        Step::Rest(awaited.map_or(until_renewal, |it| facts.wait(it, PROPAGATION)))
     }
 }
 
