@@ -1,6 +1,7 @@
 //! Idle, slow and large clients starve nobody, and memory stays bounded.
 
 use anyhow::Result;
+use futures::{StreamExt, TryStreamExt, stream};
 use hyper::body::Bytes;
 use serde_json::json;
 use test_cluster::Process;
@@ -18,10 +19,14 @@ const PROTOCOLS: [Protocol; 2] = [Protocol::Http1, Protocol::Http2];
 fn assert_stayed_under_128_mib(process: &Process) -> Result<()> {
     if cfg!(target_os = "linux") {
         let status = std::fs::read_to_string(format!("/proc/{}/status", process.pid()))?;
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        let kib: usize = peak.trim_end_matches("kB").trim().parse()?;
-        eprintln!("peak resident memory: {} MiB", kib >> 10);
-        assert!(kib < 128 << 10);
+        let mib = |field| {
+            let kib = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+            kib.trim_end_matches("kB").trim().parse::<usize>().unwrap() >> 10
+        };
+        // A debug build's code is many times a release's, and the kernel can page it out.
+        let (peak, code) = (mib("VmHWM:"), mib("RssFile:"));
+        eprintln!("peak resident memory: {peak} MiB, of which {code} MiB are code");
+        assert!(peak - code < 128);
     }
     Ok(())
 }
@@ -43,9 +48,12 @@ async fn ordinary_reviews_are_answered_beside_1000_idle_connections_and_200_huge
     let server = Standalone::new("")?;
     let process = server.start().await?;
     let (address, huge) = (server.webhook.address(), at_the_limit());
+    let tls_dir = server.tls_dir();
+    let connect = |_| https::connect(address, &tls_dir, Protocol::Http1);
+    let mut connections = stream::iter(0..1000).map(connect).buffer_unordered(25);
     let mut idle = JoinSet::new();
-    for _ in 0..1000 {
-        let mut stream = https::connect(address, &server.tls_dir(), Protocol::Http1).await?;
+    while let Some(mut stream) = connections.try_next().await? {
+        // After one request, a connection may idle for minutes.
         stream.write_all(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n").await?;
         idle.spawn(async move { stream.read_to_end(&mut Vec::new()).await });
     }
