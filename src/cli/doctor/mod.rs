@@ -10,12 +10,11 @@ mod report;
 mod surroundings;
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::anyhow;
 use indicatif::{ProgressBar, ProgressFinish};
 use jiff::Timestamp;
 
@@ -25,9 +24,9 @@ use self::report::Report;
 use super::connection::Connection;
 use super::input;
 use super::intervention::PolicyName;
-use super::output::Format;
+use super::output::{self, Format};
 use crate::cluster::{self, CallError, Cluster, Loaded, snapshot};
-use crate::policy::{self, Policy};
+use crate::policy::Policy;
 use crate::rules::Settings;
 use crate::rules::checkup::permissions::Target;
 use crate::rules::checkup::{self, Facts, Shell};
@@ -48,7 +47,7 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let candidate = args.policy.as_deref().map(read_policy).transpose()?;
+    let candidate = args.policy.as_deref().map(input::policy).transpose()?;
     let cluster = args.connection.open().await?;
     let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
     spinner.set_message("Examining the cluster");
@@ -58,7 +57,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
 
     let facts = facts?;
     let report = Report::new(&facts, checkup::check(&facts));
-    match args.output.print(&report, || report.text()) {
+    match args.output.print(&report, || report.text(output::width())) {
         // The verdict stands even if nobody read it to the end.
         Err(error) if !is_closed_pipe(&error) => Err(error),
         _ if report.healthy => Ok(ExitCode::SUCCESS),
@@ -68,18 +67,6 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe)
-}
-
-fn read_policy(file: &Path) -> anyhow::Result<Policy> {
-    policy::parse_file(&input::read(file)?).map_err(|faults| {
-        let first = faults.iter().next().map(ToString::to_string).unwrap_or_default();
-        match faults.iter().skip(1).count() {
-            0 => anyhow!("{}:{first}", input::name(file)),
-            more => {
-                anyhow!("{}:{first} (`taintwarden check` shows {more} more)", input::name(file))
-            }
-        }
-    })
 }
 
 impl Args {

@@ -3,12 +3,8 @@
 use serde::Serialize;
 
 use crate::cli::intervention::count;
-use crate::cli::output::{BAD, FAINT, GOOD, STRONG, WARN, styled};
-use crate::model::Printable;
+use crate::cli::output::{BAD, GOOD, STRONG, WARN, paragraph, styled};
 use crate::rules::checkup::{Facts, Finding, Severity};
-
-/// Prose is wrapped to fit the narrowest terminal. What is to be pasted is never wrapped.
-const WIDTH: usize = 79;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -43,13 +39,14 @@ impl Report {
             installed,
             mode: facts.settings.as_ref().map(|settings| settings.mode().to_string()),
             findings,
-            heading: format!("{}{policy}.", Printable(examined)),
+            heading: format!("{examined}{policy}."),
         }
     }
 
-    pub fn text(&self) -> String {
-        let findings = self.findings.iter().map(paragraph);
-        let parts = [wrap("", &self.heading)].into_iter().chain(findings).chain([self.tally()]);
+    pub fn text(&self, width: usize) -> String {
+        let findings = self.findings.iter().map(|finding| section(finding, width));
+        let parts =
+            [paragraph("", &self.heading, width)].into_iter().chain(findings).chain([self.tally()]);
         parts.collect::<Vec<_>>().join("\n\n")
     }
 
@@ -67,40 +64,25 @@ impl Report {
     }
 }
 
-fn paragraph(Finding { id, severity, subject, message, details, fix }: &Finding) -> String {
+/// What is to be pasted is never broken into lines.
+fn section(finding: &Finding, width: usize) -> String {
+    let Finding { id, severity, subject, message, details, fix } = finding;
     let style = match severity {
         Severity::Error => BAD.bold(),
         Severity::Warning => WARN.bold(),
         Severity::Info => STRONG,
     };
-    let fits = format!("{severity}[{id}]: {subject}").chars().count() <= WIDTH;
+    let fits = format!("{severity}[{id}]: {subject}").chars().count() <= width;
     let gap = if fits { " " } else { "\n  " };
     let label = styled(style, format_args!("{severity}[{id}]:"));
-    let mut lines = vec![format!("{label}{gap}{}", styled(STRONG, subject)), wrap("  ", message)];
-    lines.extend(details.iter().map(|line| wrap("    ", line)));
-    lines.push(wrap("  ", &format!("Fix: {}", fix.advice)).replacen(
-        "Fix:",
-        &styled(GOOD, "Fix:"),
-        1,
-    ));
+    let mut lines = vec![format!("{label}{gap}{}", styled(STRONG, subject))];
+    lines.push(paragraph("  ", message, width));
+    lines.extend(details.iter().map(|line| paragraph("  - ", line, width)));
+    lines.push(paragraph(&format!("  {} ", styled(GOOD, "Fix:")), &fix.advice, width));
     lines.extend(fix.policy.iter().map(|line| format!("    {line}")));
     if !fix.policy.is_empty() && !fix.commands.is_empty() {
-        lines.push(format!("  {}", styled(FAINT, "Run:")));
+        lines.push(format!("  {}", styled(GOOD, "Run:")));
     }
     lines.extend(fix.commands.iter().map(|command| format!("    {command}")));
-    lines.join("\n")
-}
-
-/// A word that is longer than a line, such as a taint's key, stays whole.
-fn wrap(indent: &str, text: &str) -> String {
-    let mut lines: Vec<String> = Vec::new();
-    for word in text.split(' ') {
-        match lines.last_mut() {
-            Some(line) if line.chars().count() + word.chars().count() < WIDTH => {
-                line.extend([" ", word]);
-            }
-            _ => lines.push(format!("{indent}{word}")),
-        }
-    }
     lines.join("\n")
 }

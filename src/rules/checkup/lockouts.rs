@@ -42,8 +42,9 @@ fn awaited(facts: &Facts, settings: &Settings, gate: &Gate) -> Option<Finding> {
         Id::DaemonsetLockedOut.error(subject, message, fix)
     } else {
         let state = if facts.is_enforced() { "is" } else { "will be" };
-        let message =
-            format!("{cause}: {names}. Until they do, it {state} pending and taints no node.");
+        let message = format!(
+            "{cause}: {names}. Until they do, it {state} pending, and no node gets its taint."
+        );
         Id::GatePending.warning(subject, message, fix)
     })
 }
@@ -84,8 +85,9 @@ fn essential(facts: &Facts, settings: &Settings, component: &Component) -> Optio
     } else {
         add_rule(facts, workload)
     };
-    let names = some_of(gates.into_iter().map(gates::subject));
-    let message = format!("It does not tolerate the taint of {names}. {harm}.");
+    let whose = if gates.len() == 1 { "taint of the gate" } else { "taints of the gates" };
+    let names = some_of(gates.iter().map(|gate| &gate.name));
+    let message = format!("It does not tolerate the {whose} {names}. {harm}.");
     Some(id.error(title(workload), message, fix))
 }
 
@@ -129,7 +131,10 @@ fn add_rule(facts: &Facts, workload: &Workload) -> Fix {
     let Workload { kind, namespace, name, .. } = workload;
     let fix = Fix::new("Add this rule to the policy, and then backfill:")
         .yaml("tolerations:")
-        .yaml(format_args!("  - match: {{kind: {kind}, namespace: {namespace:?}, name: {name:?}}}"))
+        .yaml("  - match:")
+        .yaml(format_args!("      kind: {kind}"))
+        .yaml(format_args!("      namespace: {namespace:?}"))
+        .yaml(format_args!("      name: {name:?}"))
         .yaml("    profile: Gates");
     facts.backfill([workload]).commands.into_iter().fold(facts.edit_policy(fix), Fix::run)
 }

@@ -49,7 +49,7 @@ async fn the_default_policy_is_examined_for_whom_it_would_lock_out_or_let_in() -
     assert!(text.ends_with("\n\n2 errors, 1 warning.\n"), "{text}");
     assert!(text.contains("\nerror[cni-locked-out]: DaemonSet network/homemade\n"), "{text}");
     let mut prose = text.lines().filter(|line| !line.starts_with("    "));
-    assert!(prose.all(|line| line.len() < 80) && !text.contains('\u{1b}'), "{text}");
+    assert!(prose.all(|line| line.len() <= 80) && !text.contains('\u{1b}'), "{text}");
 
     // The rule that the fix gives is a valid policy, and makes the tolerations due.
     let rule = report.findings()[1]["fix"]["policy"].as_array().unwrap();
