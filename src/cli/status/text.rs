@@ -38,7 +38,7 @@ pub fn render(report: &Overview, shows_all: bool, width: usize) -> String {
     }
     let example = groups.first().and_then(|(_, holds)| holds.first());
     parts.extend(
-        example.map(|it| format!("For the cause: taintwarden explain {}", Printable(&it.node))),
+        example.map(|it| format!("Next: taintwarden explain {}", Printable(&it.node))),
     );
     sections(parts)
 }

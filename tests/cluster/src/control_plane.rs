@@ -166,6 +166,10 @@ impl ControlPlane {
     pub fn launch(&self, component: Component) -> Result<()> {
         let mut command = self.sandbox.command(self.programs.path(component.program())?);
         command.current_dir(self.sandbox.path());
+        if !self.options.api_server_only {
+            // These clusters stay small, and much of their time would go to collecting garbage.
+            command.env("GOGC", "300");
+        }
         match component {
             Component::Etcd => self.configure_etcd(&mut command),
             Component::ApiServer => self.configure_api_server(&mut command),
