@@ -81,6 +81,11 @@ impl Loader {
         fault
     }
 
+    /// What is wrong with the policy as last read, even while the state is still awaited.
+    pub fn fault(&self) -> Option<&str> {
+        self.fault.as_deref()
+    }
+
     pub fn loaded(&self) -> Loaded {
         if self.written.is_none() || (self.keeps_state && self.state.is_none()) {
             return Loaded::default();

@@ -64,7 +64,7 @@ pub async fn follow(
         to.send_replace(loader.loaded());
         // Only now, so that whoever sees the metric rise finds the policy in force.
         if is_new_policy {
-            report(to.borrow().fault.as_deref(), &metrics);
+            report(loader.fault(), &metrics);
         }
     }
     // A policy that cannot change is in force for as long as the process runs.
