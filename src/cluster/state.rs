@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
-use kube::api::{ObjectMeta, PostParams};
+use kube::api::ObjectMeta;
 
-use super::{CallError, Cluster, NAME, call};
+use super::{CallError, Cluster, own_metadata, save};
 
 pub const CONFIG_MAP: &str = "taintwarden-state";
 
@@ -30,16 +30,6 @@ pub async fn write(
     data: BTreeMap<String, String>,
 ) -> Result<(), CallError> {
     let api = Api::<ConfigMap>::namespaced(cluster.client.clone(), &cluster.namespace);
-    let params = PostParams { field_manager: Some(NAME.into()), ..PostParams::default() };
-    let new = || ObjectMeta {
-        name: Some(CONFIG_MAP.into()),
-        labels: Some([("app.kubernetes.io/managed-by".into(), NAME.into())].into()),
-        ..ObjectMeta::default()
-    };
-    let metadata = stored.map_or_else(new, |stored| stored.metadata.clone());
-    let config_map = ConfigMap { metadata, data: Some(data), ..ConfigMap::default() };
-    match stored {
-        Some(_) => call(api.replace(CONFIG_MAP, &params, &config_map)).await.map(drop),
-        None => call(api.create(&params, &config_map)).await.map(drop),
-    }
+    let metadata = stored.map_or_else(|| own_metadata(CONFIG_MAP), |it| it.metadata.clone());
+    save(&api, &ConfigMap { metadata, data: Some(data), ..ConfigMap::default() }).await.map(drop)
 }

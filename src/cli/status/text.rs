@@ -37,9 +37,7 @@ pub fn render(report: &Overview, shows_all: bool, width: usize) -> String {
         ));
     }
     let example = groups.first().and_then(|(_, holds)| holds.first());
-    parts.extend(
-        example.map(|it| format!("Next: taintwarden explain {}", Printable(&it.node))),
-    );
+    parts.extend(example.map(|it| format!("Next: taintwarden explain {}", Printable(&it.node))));
     sections(parts)
 }
 
