@@ -1,11 +1,13 @@
 //! Kubernetes events. They are queued and posted aside, so none ever delays a release.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
 use crate::cluster::{CallError, NAME, call};
 use crate::model::{Printable, clip};
@@ -13,6 +15,8 @@ use crate::model::{Printable, clip};
 /// Room for the largest cluster's nodes to be released at once.
 const BACKLOG: usize = 6000;
 const MAX_MESSAGE_BYTES: usize = 1024;
+/// How long an event gives way to Node writes, so that writes which hang do not silence it.
+const LONGEST_YIELD: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
 pub enum Reason {
@@ -36,7 +40,7 @@ impl Reason {
 }
 
 /// An event before it is spelt out in full.
-pub struct Queued {
+struct Queued {
     about: Box<ObjectReference>,
     reason: Reason,
     message: String,
@@ -44,13 +48,29 @@ pub struct Queued {
 }
 
 #[derive(Clone)]
-pub struct Events(mpsc::Sender<Queued>);
+pub struct Events {
+    queue: mpsc::Sender<Queued>,
+    writes_are_waiting: watch::Sender<bool>,
+}
+
+pub struct Backlog {
+    queue: mpsc::Receiver<Queued>,
+    writes_are_waiting: watch::Receiver<bool>,
+}
 
 impl Events {
-    /// Events go nowhere once the receiver is dropped.
-    pub fn new() -> (Self, mpsc::Receiver<Queued>) {
-        let (sender, receiver) = mpsc::channel(BACKLOG);
-        (Self(sender), receiver)
+    /// Events go nowhere once the backlog is dropped.
+    pub fn new() -> (Self, Backlog) {
+        let (queue, waiting) = (mpsc::channel(BACKLOG), watch::channel(false));
+        (
+            Self { queue: queue.0, writes_are_waiting: waiting.0 },
+            Backlog { queue: queue.1, writes_are_waiting: waiting.1 },
+        )
+    }
+
+    /// Events give way while Node writes wait for their turn.
+    pub fn set_writes_waiting(&self, are_waiting: bool) {
+        self.writes_are_waiting.send_if_modified(|it| std::mem::replace(it, are_waiting) != *it);
     }
 
     pub fn on_node(&self, name: &str, uid: &str, reason: Reason, message: &str) {
@@ -58,16 +78,25 @@ impl Events {
     }
 
     pub fn on(&self, about: ObjectReference, reason: Reason, message: &str) {
-        if self.0.try_send(Queued::new(about, reason, message)).is_err() {
+        if self.queue.try_send(Queued::new(about, reason, message)).is_err() {
             tracing::debug!(%reason, "dropped an event");
         }
     }
 }
 
+impl Backlog {
+    async fn next(&mut self) -> Option<Queued> {
+        let event = self.queue.recv().await?;
+        let lull = self.writes_are_waiting.wait_for(|are_waiting| !are_waiting);
+        drop(tokio::time::timeout(LONGEST_YIELD, lull).await);
+        Some(event)
+    }
+}
+
 /// Posts events one at a time, so that they take little from the writes that matter.
-pub async fn post_events(client: Client, mut queue: mpsc::Receiver<Queued>) {
+pub async fn post_events(client: Client, mut backlog: Backlog) {
     let mut is_failing = false;
-    while let Some(event) = queue.recv().await {
+    while let Some(event) = backlog.next().await {
         let result = event.post(&client, None).await;
         if let Some(error) = result.as_ref().err().filter(|_| !is_failing) {
             tracing::warn!(error = error.to_string(), "cannot post events");
@@ -123,5 +152,25 @@ impl Queued {
             ..Event::default()
         };
         call(api.create(&PostParams::default(), &event)).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_event_gives_way_to_waiting_writes_but_not_for_ever() {
+        let (events, mut backlog) = Events::new();
+        events.on_node("first", "1", Reason::TaintRemoved, "first");
+        events.on_node("second", "2", Reason::TaintRemoved, "second");
+        events.set_writes_waiting(true);
+        let started = std::time::Instant::now();
+        assert_eq!(backlog.next().await.unwrap().message, "first");
+        assert!(started.elapsed() >= LONGEST_YIELD);
+        events.set_writes_waiting(false);
+        assert_eq!(backlog.next().now_or_never().flatten().unwrap().message, "second");
     }
 }

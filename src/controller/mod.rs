@@ -63,6 +63,7 @@ pub struct Controller {
     state_keeper: StateKeeper,
     propagator: Propagator,
     disruptions: Disruptions,
+    events: Events,
     reporter: Reporter,
     gauges: Gauges,
 }
@@ -110,7 +111,8 @@ impl Controller {
             throttled_until: Instant::now(),
             confirmer: Confirmer::default(),
             state_keeper: StateKeeper::default(),
-            reporter: Reporter::new(events, metrics.clone()),
+            reporter: Reporter::new(events.clone(), metrics.clone()),
+            events,
             gauges: Gauges::new(metrics),
         }
     }
@@ -193,6 +195,7 @@ impl Controller {
         {
             self.look_at(&name);
         }
+        self.events.set_writes_waiting(self.writes_under_way == MAX_CONCURRENT_WRITES);
         if let Some(list) = self.confirmer.start(&self.cluster, &self.index) {
             self.calls.spawn(async { Done::Confirmation(list.await) });
         }

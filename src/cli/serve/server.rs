@@ -106,7 +106,7 @@ impl Server {
     }
 
     pub fn start_controller(&mut self, args: &Args, cluster: Cluster, machines: kube::Client) {
-        let (events, queued) = Events::new();
+        let (events, backlog) = Events::new();
         let (sender, observations) = mpsc::channel(controller::BATCH);
         let client = cluster.client.clone();
         self.health.wait_for(controller::CACHES);
@@ -115,7 +115,7 @@ impl Server {
         } else {
             Leadership::uncontested()
         };
-        self.tasks.spawn("event poster", controller::post_events(client.clone(), queued));
+        self.tasks.spawn("event poster", controller::post_events(client.clone(), backlog));
         self.tasks
             .spawn("watches", cluster::feed(client, machines.clone(), self.loaded.clone(), sender));
         let controller = Controller::new(cluster, leadership, events, self.metrics.clone())
