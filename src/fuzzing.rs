@@ -28,8 +28,12 @@ pub fn review(body: &[u8]) {
     };
     let installation = Installation { policy_config_map: Some(("n", "policy")), rules: None };
     let mutated = admission::mutate(Some(&SETTINGS), &request, jiff::Timestamp::UNIX_EPOCH);
+    if let Some(join) = review::read_join(body) {
+        let at_once = admission::mutate_join(Some(&SETTINGS), &join, jiff::Timestamp::UNIX_EPOCH);
+        assert_eq!(at_once, mutated, "the two ways to read a join disagree");
+    }
     for outcome in [mutated, admission::validate(Some(&SETTINGS), installation, &request)] {
-        review::answer(&request, &outcome);
+        review::answer(&request.uid, &outcome).expect("the answer can be written");
     }
     admission::property::check(&SETTINGS, &request).expect("the patch is sound");
 }

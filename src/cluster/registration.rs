@@ -1,6 +1,7 @@
 //! Which calls our two webhook configurations ask the API server for.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::admissionregistration::v1::{
@@ -14,9 +15,9 @@ use super::NAME;
 use super::watch::{Source, object};
 use crate::rules::webhook_rules::{Configuration, Rule};
 
-/// The rules of each configuration that has been seen to exist.
+/// The rules of both configurations, once both have been read.
 #[derive(Clone, Debug, Default)]
-pub struct Registration(BTreeMap<Configuration, BTreeSet<Rule>>);
+pub struct Registration(pub Option<Arc<BTreeSet<Rule>>>);
 
 /// What both kinds of configuration have in common.
 #[derive(Clone, Debug, Deserialize)]
@@ -32,11 +33,6 @@ struct Webhook {
 }
 
 impl Registration {
-    /// All rules, once both configurations are known.
-    pub fn rules(&self) -> Option<BTreeSet<Rule>> {
-        (self.0.len() == 2).then(|| self.0.values().flatten().cloned().collect())
-    }
-
     /// Keeps a registration up to date, for ever.
     pub async fn follow(client: Client, to: watch::Sender<Self>) {
         let changes = |configuration, source| {
@@ -52,11 +48,15 @@ impl Registration {
                 Source::one::<ValidatingWebhookConfiguration>(None, NAME)
             ),
         ));
+        let mut by_configuration = BTreeMap::<_, Vec<Rule>>::new();
         while let Some((configuration, object)) = changes.next().await {
             let webhooks = object.into_iter().flat_map(|object| object.webhooks);
             let rules = webhooks.flat_map(|it| it.rules).flat_map(|it| flatten(configuration, &it));
-            let rules = rules.collect();
-            to.send_modify(|registration| drop(registration.0.insert(configuration, rules)));
+            by_configuration.insert(configuration, rules.collect());
+            if by_configuration.len() == 2 {
+                let all = by_configuration.values().flatten().cloned().collect();
+                to.send_replace(Self(Some(Arc::new(all))));
+            }
         }
     }
 }

@@ -1,17 +1,17 @@
 //! A compact, read-only set of labels.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// No valid label holds this character.
 const SEPARATOR: char = '\0';
 
 /// Labels packed into one string, sorted by key. They are most of what is kept of a Node, and a
 /// map would take three times the room.
-#[derive(Clone, Default, PartialEq, Eq, Deserialize)]
-#[serde(from = "Option<BTreeMap<String, String>>")]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct Labels(Box<str>);
 
 impl Labels {
@@ -33,15 +33,21 @@ impl Labels {
     }
 }
 
-impl From<Option<BTreeMap<String, String>>> for Labels {
-    fn from(map: Option<BTreeMap<String, String>>) -> Self {
-        let mut packed = String::new();
-        for part in map.iter().flatten().flat_map(|(key, value)| [key, value]) {
+impl<'de> Deserialize<'de> for Labels {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        /// Borrowed from the input, unless it has an escape.
+        #[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+        struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+        let map = Option::<BTreeMap<Text, Text>>::deserialize(deserializer)?;
+        let parts = || map.iter().flatten().flat_map(|(key, value)| [&key.0, &value.0]);
+        let mut packed = String::with_capacity(parts().map(|part| part.len() + 1).sum());
+        for part in parts() {
             // Admission sees labels before the API server has validated them.
             packed.extend(part.split(SEPARATOR));
             packed.push(SEPARATOR);
         }
-        Self(packed.into())
+        Ok(Self(packed.into()))
     }
 }
 

@@ -22,7 +22,7 @@ mod workload;
 pub use duration::{Brief, later, whole_second};
 pub use labels::Labels;
 pub use machine::{Machine, NodeClaim};
-pub use node::{CsiNode, Node};
+pub use node::{CsiNode, NewNode, Node};
 pub use object::{Annotations, ObjectId, ResourceVersion};
 pub use pod::{Owner, PlacedPod, Pod};
 pub use record::{Record, Records, Release, ReleaseReason};

@@ -115,6 +115,25 @@ impl From<wire::Node> for Node {
     }
 }
 
+/// A Node under admission. No rule reads its status, so that is skipped.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "wire::NewNode")]
+pub struct NewNode {
+    pub node: Node,
+    /// The API server always sends both, but a manifest may lack either, which a patch must know.
+    pub has_metadata: bool,
+    pub has_spec: bool,
+}
+
+impl From<wire::NewNode> for NewNode {
+    fn from(wire::NewNode { metadata, spec }: wire::NewNode) -> Self {
+        let (has_metadata, has_spec) = (metadata.is_some(), spec.is_some());
+        let (metadata, spec) = (metadata.unwrap_or_default(), spec.unwrap_or_default());
+        let node = wire::Node { metadata, spec, status: wire::Status::default() }.into();
+        Self { node, has_metadata, has_spec }
+    }
+}
+
 /// A quantity is above zero if a digit before its suffix or exponent is.
 fn is_above_zero(quantity: &serde_json::Value) -> bool {
     let text = quantity.as_str().map_or_else(|| quantity.to_string(), str::to_owned);
@@ -155,6 +174,12 @@ pub(super) mod wire {
         pub spec: Spec,
         #[serde(deserialize_with = "or_default")]
         pub status: Status,
+    }
+
+    #[derive(Deserialize)]
+    pub struct NewNode {
+        pub metadata: Option<Metadata>,
+        pub spec: Option<Spec>,
     }
 
     #[derive(Default, Deserialize)]

@@ -1,11 +1,11 @@
 //! Changes to a Node, and the one guarded patch that carries them.
 
 use jiff::Timestamp;
-use json_patch::jsonptr::PointerBuf;
-use json_patch::{AddOperation, Patch, PatchOperation, TestOperation};
+use json_patch::Patch;
 use serde_json::{Value, json};
 
 use super::gate::Timeout;
+use super::patch::{add, test};
 use crate::model::{Node, Record, Release, Taint, TaintId, names};
 
 /// One thing to do to a Node. Changes do not depend on each other, so when the API server refuses
@@ -123,26 +123,4 @@ fn annotations_after(node: &Node, changes: &[Change]) -> Vec<(&'static str, Stri
     }
     let others = changes.iter().filter_map(|change| change.annotation.clone());
     others.chain(records.map(|records| (names::RELEASED, records.to_string()))).collect()
-}
-
-/// A path from its parts, each escaped, so that a key with `/` or `~` stays one key.
-pub(super) fn pointer(path: &[&str]) -> PointerBuf {
-    PointerBuf::from_tokens(path.iter().copied())
-}
-
-/// Sets an annotation of an object under admission, which may lack the map, or all metadata.
-pub(super) fn annotate(metadata: Option<&Value>, key: &str, value: &str) -> PatchOperation {
-    match metadata.filter(|it| it.is_object()).map(|metadata| metadata.get("annotations")) {
-        Some(Some(Value::Object(_))) => add(&["metadata", "annotations", key], value.into()),
-        Some(_) => add(&["metadata", "annotations"], json!({key: value})),
-        None => add(&["metadata"], json!({"annotations": {key: value}})),
-    }
-}
-
-pub(super) fn add(path: &[&str], value: Value) -> PatchOperation {
-    PatchOperation::Add(AddOperation { path: pointer(path), value })
-}
-
-fn test(path: &[&str], value: Value) -> PatchOperation {
-    PatchOperation::Test(TestOperation { path: pointer(path), value })
 }

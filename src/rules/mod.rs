@@ -13,6 +13,7 @@ pub mod fixtures;
 pub mod gate;
 pub mod intervention;
 pub mod machine_taints;
+mod patch;
 pub mod placement;
 pub mod propagation;
 mod settings;

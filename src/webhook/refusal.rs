@@ -20,6 +20,8 @@ pub enum Refusal {
     TooIntricate,
     #[error("too many large requests are under way; try again")]
     Busy,
+    #[error("the answer cannot be written: {0}")]
+    Unwritable(serde_json::Error),
     #[error("the review failed; the server's log has the cause")]
     Failed,
 }
@@ -31,7 +33,7 @@ impl Refusal {
             Self::Slow(_) => StatusCode::REQUEST_TIMEOUT,
             Self::TooLong(_) | Self::TooIntricate => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Busy => StatusCode::SERVICE_UNAVAILABLE,
-            Self::Failed => StatusCode::INTERNAL_SERVER_ERROR,
+            Self::Unwritable(_) | Self::Failed => StatusCode::INTERNAL_SERVER_ERROR,
         }
     }
 }

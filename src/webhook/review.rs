@@ -4,10 +4,9 @@
 //! numbers.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
 
-use crate::model::{Printable, clip};
+use crate::model::{NewNode, Printable, clip};
 use crate::rules::admission::{Outcome, Request};
 
 const API_VERSION: &str = "admission.k8s.io/v1";
@@ -29,40 +28,74 @@ pub enum NotAReview {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Review<'a> {
+struct Review<R> {
     api_version: String,
     kind: String,
-    #[serde(borrow)]
-    request: Option<Request<'a>>,
+    request: Option<R>,
 }
 
 pub fn read(body: &[u8]) -> Result<Request<'_>, NotAReview> {
-    let Review { api_version, kind, request } = serde_json::from_slice(body)?;
+    open(serde_json::from_slice(body)?)
+}
+
+/// Reads the creation of a Node in one pass, where [`read`] and its rule take two. Gives `None`
+/// for anything else, and leaves it to [`read`] to say what is wrong.
+pub fn read_join(body: &[u8]) -> Option<Request<'_, NewNode>> {
+    let review = serde_json::from_str(str::from_utf8(body).ok()?).ok()?;
+    open(review).ok().filter(Request::is_join)
+}
+
+fn open<R>(Review { api_version, kind, request }: Review<R>) -> Result<R, NotAReview> {
     if api_version != API_VERSION || kind != KIND {
         return Err(NotAReview::Kind(clip(&api_version, 64), clip(&kind, 64)));
     }
     request.ok_or(NotAReview::NoRequest)
 }
 
-pub fn answer(request: &Request<'_>, outcome: &Outcome) -> String {
-    let mut response = serde_json::Map::new();
-    let mut set = |field: &str, value: Value| response.insert(field.into(), value);
-    set("uid", request.uid.as_str().into());
-    set("allowed", outcome.denials.is_empty().into());
-    if !outcome.denials.is_empty() {
-        let message = bounded(&outcome.denials).join("\n");
-        set("status", json!({"code": 403, "reason": "Forbidden", "message": message}));
-    }
-    if !outcome.patch.is_empty() {
-        set("patchType", "JSONPatch".into());
-        set("patch", BASE64_STANDARD.encode(json!(outcome.patch).to_string()).into());
-    }
-    if !outcome.warnings.is_empty() {
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Answer<'a> {
+    api_version: &'static str,
+    kind: &'static str,
+    response: Response<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Response<'a> {
+    uid: &'a str,
+    allowed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<Denial>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch_type: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Denial {
+    code: u16,
+    reason: &'static str,
+    message: String,
+}
+
+pub fn answer(uid: &str, outcome: &Outcome) -> serde_json::Result<String> {
+    let Outcome { patch, denials, warnings, .. } = outcome;
+    let denial = || Denial { code: 403, reason: "Forbidden", message: bounded(denials).join("\n") };
+    let patch = (!patch.is_empty()).then(|| serde_json::to_vec(patch)).transpose()?;
+    let response = Response {
+        uid,
+        allowed: denials.is_empty(),
+        status: (!denials.is_empty()).then(denial),
+        patch_type: patch.is_some().then_some("JSONPatch"),
+        patch: patch.map(|json| BASE64_STANDARD.encode(json)),
         // kubectl does not say whose warning it prints.
-        let warnings = bounded(&outcome.warnings).into_iter();
-        set("warnings", warnings.map(|warning| format!("taintwarden: {warning}")).collect());
-    }
-    json!({"apiVersion": API_VERSION, "kind": KIND, "response": response}).to_string()
+        warnings: bounded(warnings).iter().map(|it| format!("taintwarden: {it}")).collect(),
+    };
+    serde_json::to_string(&Answer { api_version: API_VERSION, kind: KIND, response })
 }
 
 /// Messages end up on a terminal, and may quote the object.

@@ -65,40 +65,61 @@ impl Handler {
         let started = Instant::now();
         if body.length() <= SMALL_BYTES {
             let bytes = body.bytes()?;
+            if let Phase::Mutate = phase
+                && let Some(join) = review::read_join(&bytes)
+            {
+                return self.admitter.admit(&join, started, |settings| {
+                    admission::mutate_join(settings, &join, Timestamp::now())
+                });
+            }
             let request = review::read(&bytes)?;
             // A policy is slow to check, however short.
             if request.kind.kind != "ConfigMap" {
-                return Ok(self.admitter.admit(phase, &request, started));
+                return self.admitter.admit_any(phase, &request, started);
             }
         }
         let handler = self.clone();
         let review = move |bytes: &[u8]| {
             let request = review::read(bytes)?;
             capacity::weigh(&request)?;
-            Ok(handler.admitter.admit(phase, &request, started))
+            handler.admitter.admit_any(phase, &request, started)
         };
         self.capacity.aside(body, review).await
     }
 }
 
 impl Admitter {
-    fn admit(&self, phase: Phase, request: &Request<'_>, started: Instant) -> String {
+    fn admit_any(
+        &self,
+        phase: Phase,
+        request: &Request<'_>,
+        started: Instant,
+    ) -> Result<String, Refusal> {
+        self.admit(request, started, |settings| match phase {
+            Phase::Mutate => admission::mutate(settings, request, Timestamp::now()),
+            Phase::Validate => self.validate(settings, request),
+        })
+    }
+
+    fn admit<Object>(
+        &self,
+        request: &Request<'_, Object>,
+        started: Instant,
+        decide: impl FnOnce(Option<&Settings>) -> Outcome,
+    ) -> Result<String, Refusal> {
         let settings = self.loaded.borrow().settings.clone();
-        let outcome = match phase {
-            Phase::Mutate => admission::mutate(settings.as_ref(), request, Timestamp::now()),
-            Phase::Validate => self.validate(settings.as_ref(), request),
-        };
-        let answer = review::answer(request, &outcome);
+        let outcome = decide(settings.as_ref());
+        let answer = review::answer(&request.uid, &outcome).map_err(Refusal::Unwritable)?;
         self.report(settings.as_ref(), request, &outcome, started);
-        answer
+        Ok(answer)
     }
 
     fn validate(&self, settings: Option<&Settings>, request: &Request<'_>) -> Outcome {
-        let rules = self.registration.borrow().rules();
+        let Registration(rules) = self.registration.borrow().clone();
         let address = self.policy_config_map.as_ref();
         let installation = Installation {
             policy_config_map: address.map(|(namespace, name)| (namespace.as_str(), name.as_str())),
-            rules: rules.as_ref(),
+            rules: rules.as_deref(),
         };
         admission::validate(settings, installation, request)
     }
@@ -110,10 +131,10 @@ impl Admitter {
         (status, format!("{reason}\n")).into_response()
     }
 
-    fn report(
+    fn report<Object>(
         &self,
         settings: Option<&Settings>,
-        request: &Request<'_>,
+        request: &Request<'_, Object>,
         outcome: &Outcome,
         started: Instant,
     ) {

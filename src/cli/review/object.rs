@@ -91,14 +91,14 @@ impl Reviewer<'_> {
             namespace,
             name,
             dry_run: Some(true),
-            object: Some(&sent),
+            object: Some(&*sent),
             old_object: None,
         };
         let mutated = admission::mutate(Some(&self.settings), &request, self.now);
         let mut after = before.clone();
         json_patch::patch(&mut after, &mutated.patch).context("admission's patch does not fit")?;
         let sent = to_raw_value(&after)?;
-        let request = Request { object: Some(&sent), ..request };
+        let request = Request { object: Some(&*sent), ..request };
         // Where we are installed is not known here, so the ConfigMap's name alone makes it ours.
         let policy_config_map = request.namespace.as_deref().zip(Some(POLICY_CONFIG_MAP));
         let installation = Installation { policy_config_map, rules: None };

@@ -17,14 +17,14 @@ use serde_json::value::RawValue;
 
 use super::webhook_rules::Rule;
 use super::{Settings, machine_taints};
-use crate::model::names;
+use crate::model::{NewNode, names};
 use crate::policy::Mode;
 
-/// The parts of an AdmissionReview's request that we read. The objects stay unparsed until a rule
-/// asks for them.
+/// The parts of an AdmissionReview's request that we read. By default the objects stay unparsed
+/// until a rule asks for them.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Request<'a> {
+pub struct Request<'a, Object = &'a RawValue> {
     pub uid: String,
     pub kind: GroupKind,
     pub operation: Operation,
@@ -36,8 +36,7 @@ pub struct Request<'a> {
     pub name: Option<String>,
     #[serde(default)]
     pub dry_run: Option<bool>,
-    #[serde(borrow, default)]
-    pub object: Option<&'a RawValue>,
+    pub object: Option<Object>,
     #[serde(borrow, default)]
     pub old_object: Option<&'a RawValue>,
 }
@@ -94,11 +93,16 @@ pub struct Installation<'a> {
     pub rules: Option<&'a BTreeSet<Rule>>,
 }
 
-impl<'a> Request<'a> {
+impl<Object> Request<'_, Object> {
+    /// Whether a Node is being created.
+    pub fn is_join(&self) -> bool {
+        self.group_kind() == ("", "Node") && self.operation == Operation::Create
+    }
+
     /// The object, if it is being created or updated itself.
-    fn written(&self) -> Option<&'a RawValue> {
+    fn written(&self) -> Option<&Object> {
         let is_write = matches!(self.operation, Operation::Create | Operation::Update);
-        self.object.filter(|_| is_write && self.sub_resource.iter().all(String::is_empty))
+        self.object.as_ref().filter(|_| is_write && self.sub_resource.iter().all(String::is_empty))
     }
 
     fn stored(&self) -> Option<Value> {
@@ -115,15 +119,28 @@ impl<'a> Request<'a> {
 pub fn mutate(settings: Option<&Settings>, request: &Request<'_>, now: Timestamp) -> Outcome {
     let Some(object) = request.written() else { return Outcome::default() };
     let outcome = match (request.group_kind(), settings) {
-        (("", "Node"), Some(settings)) if request.operation == Operation::Create => {
-            node::admit(settings, object, now)
+        (_, Some(settings)) if request.is_join() => {
+            serde_json::from_str(object.get()).map(|node| node::admit(settings, &node, now))
         }
         (("apps", "DaemonSet" | "Deployment"), _) => workload::admit(settings, request, object),
         _ => Ok(Outcome::default()),
     };
-    let mut outcome =
-        outcome.unwrap_or_else(|error| Outcome::unreadable(&request.kind.kind, &error));
-    // Taints cannot prove a call: the backstop adds them first, and a pending gate adds none.
+    let outcome = outcome.unwrap_or_else(|error| Outcome::unreadable(&request.kind.kind, &error));
+    answer_probe(request, outcome)
+}
+
+/// [`mutate`], for a join whose Node was decoded along with the request.
+pub fn mutate_join(
+    settings: Option<&Settings>,
+    request: &Request<'_, NewNode>,
+    now: Timestamp,
+) -> Outcome {
+    let Some(node) = request.written() else { return Outcome::default() };
+    answer_probe(request, settings.map(|it| node::admit(it, node, now)).unwrap_or_default())
+}
+
+/// Taints cannot prove a call: the backstop adds them first, and a pending gate adds none.
+fn answer_probe<Object>(request: &Request<'_, Object>, mut outcome: Outcome) -> Outcome {
     if request.dry_run == Some(true) && request.name.as_deref() == Some(names::PROBE_NODE) {
         outcome.warnings.push(names::PROBE_ANSWER.into());
     }

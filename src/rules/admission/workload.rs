@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{Outcome, Request, annotations};
 use crate::model::{Toleration, Workload, names};
 use crate::policy::Mode;
-use crate::rules::change::{add, annotate, pointer};
+use crate::rules::patch::{add, annotate, pointer};
 use crate::rules::{Settings, tolerations};
 
 const LIST: [&str; 4] = ["spec", "template", "spec", "tolerations"];
