@@ -46,9 +46,7 @@ struct Report {
 
 impl Report {
     fn of(text: &str) -> Self {
-        // A failed command at the other end of a pipe leaves just this.
-        let empty =
-            text.trim().is_empty().then(|| "the input is empty: this is the default".into());
+        let empty = policy::is_blank(text).then(|| policy::BLANK.into());
         match policy::parse_file(text) {
             Ok(policy) => Self {
                 valid: true,
@@ -190,7 +188,7 @@ warning: gate \"storage\": NoExecute evicts every running pod that does not tole
     fn an_empty_input_is_valid_but_warned_of() {
         let report = Report::of("\n");
         assert!(report.valid);
-        assert_eq!(report.warnings, ["the input is empty: this is the default"]);
+        assert_eq!(report.warnings, [policy::BLANK]);
     }
 
     #[test]

@@ -17,7 +17,9 @@ pub use gate::{
 };
 pub use machines::{FieldPath, Machines, Role, Step, Style, Target};
 pub use matcher::Match;
-pub use parse::{Document, Fault, Faults, MAX_GATES, documents, parse, parse_file};
+pub use parse::{
+    BLANK, Document, Fault, Faults, MAX_GATES, documents, is_blank, parse, parse_file,
+};
 pub use schema::schema;
 use strum::{Display, EnumString, VariantNames};
 pub use warnings::{Risk, risks, warnings};

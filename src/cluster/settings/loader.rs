@@ -49,6 +49,7 @@ impl Loader {
             return false;
         }
         self.fault = match &text {
+            Ok(Some(text)) if policy::is_blank(text) => None,
             Ok(Some(text)) => match Good::parse(text) {
                 Ok(good) => {
                     self.good = Some(good);
@@ -137,6 +138,10 @@ mod tests {
             (None, vec![Some(BAD), Some(ONE)], Some("one"), false),
             (None, vec![Some(ONE), Some(BAD)], Some("one"), true),
             (None, vec![Some(ONE), None], Some("one"), false),
+            (None, vec![Some("")], Some("startup"), false),
+            (None, vec![Some(ONE), Some("\n")], Some("one"), false),
+            (None, vec![Some(ONE), Some("{}")], Some("startup"), false),
+            (Some(ONE), vec![Some("")], Some("one"), false),
             (Some(ONE), vec![Some(BAD)], Some("one"), true),
             (Some(ONE), vec![None], Some("one"), false),
             (Some(ONE), vec![Some(TWO), Some(BAD)], Some("two"), true),

@@ -34,7 +34,14 @@ use super::{Match, Policy};
 
 pub const API_VERSION: &str = "taintwarden.io/v1";
 pub const KIND: &str = "Policy";
+pub const BLANK: &str =
+    "the policy is empty, so a server keeps its last good one; write {} for the default";
 const MAX_BYTES: usize = 256 * 1024;
+
+/// What a failed command or a half-done save leaves behind. It never replaces a policy.
+pub fn is_blank(text: &str) -> bool {
+    text.trim().is_empty()
+}
 
 /// Reads a policy in YAML or JSON. A text with nothing in it is the default policy.
 pub fn parse(text: &str) -> Result<Policy, Faults> {

@@ -151,6 +151,16 @@ fn what_is_empty_or_omitted_takes_its_default() {
 }
 
 #[test]
+fn any_number_of_comment_lines_changes_nothing() {
+    let lines = ["mode: Audit\n", "gates:\n", "-\n", "  name: a\n"];
+    for place in 0..=lines.len() {
+        let (before, after) = lines.split_at(place);
+        let text = before.concat() + &"#\n".repeat(100_000) + &after.concat();
+        assert_eq!(good(&text), good(&lines.concat()), "before line {place}");
+    }
+}
+
+#[test]
 fn what_is_given_replaces_its_default_whole() {
     assert_eq!(good("gates: []").gates, []);
     assert_eq!(good("criticalDaemonSets: []").critical_daemon_sets, []);

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag, options};
 
 use super::fault::{Fault, Position, quoted};
 use super::malformed::{MAX_DEPTH, explain, too_deep};
@@ -63,7 +63,8 @@ pub fn documents(text: &str) -> Result<Vec<Node>, Fault> {
     let text = text.trim_start_matches('\u{feff}');
     let mut builder = Builder {
         text,
-        events: Parser::new_from_str(text),
+        // As events, a long run of comments would overflow the parser's buffer.
+        events: Parser::new_from_str_with_options(text, options! { emit_comments: false }),
         anchors: HashMap::new(),
         alias_budget: ALIAS_BUDGET,
     };
@@ -115,7 +116,7 @@ impl<'a> Builder<'a> {
             Event::MappingStart(..) => self.map(depth + 1)?,
             Event::Alias(anchor) => self.alias(anchor, at, depth)?,
             Event::SequenceEnd | Event::MappingEnd | Event::StreamEnd => return Ok(None),
-            _ => return self.node(depth),
+            _ => return self.node(depth + 1),
         };
         let node = Node { at, value };
         self.anchors.extend(anchor.map(|anchor| (anchor, node.clone())));

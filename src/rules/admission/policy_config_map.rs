@@ -26,8 +26,9 @@ pub(super) fn admit(
                     rule.configuration
                 )
             });
-            let warnings = policy::warnings(&policy).into_iter().chain(unregistered).collect();
-            return Outcome { warnings, ..Outcome::default() };
+            let blank = text(&object).is_some_and(policy::is_blank).then(|| policy::BLANK.into());
+            let warnings = blank.into_iter().chain(policy::warnings(&policy)).chain(unregistered);
+            return Outcome { warnings: warnings.collect(), ..Outcome::default() };
         }
         Some(Err(faults)) => faults.iter().map(|fault| format!("{POLICY_KEY}:{fault}")).collect(),
         None => vec![format!("the ConfigMap has no key {POLICY_KEY}; put the policy under it")],
