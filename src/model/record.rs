@@ -93,6 +93,12 @@ impl Records {
         Record::deserialize(entry).ok()
     }
 
+    /// Whether the entry is in a later format, as after a rollback.
+    pub fn is_of_later_release(&self, gate: &str) -> bool {
+        let version = self.0.get(gate).and_then(|entry| entry["version"].as_u64());
+        version.is_some_and(|version| version > VERSION.into())
+    }
+
     pub fn set(&mut self, gate: &str, record: &Record) {
         let mut entry = json!(record);
         if let Some(fields) = entry.as_object_mut() {

@@ -52,7 +52,7 @@ impl Requirement {
     }
 }
 
-/// kubectl's selector syntax.
+/// kubectl's selector syntax. The state stores this text, so it must not change.
 impl fmt::Display for Requirement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (key, values) = (&self.key, self.values.join(","));

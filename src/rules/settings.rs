@@ -42,14 +42,18 @@ impl Settings {
     }
 
     /// Whether a taint is expected to go by itself, and so says nothing of what belongs on a node.
-    pub fn is_transient(&self, taint: &Taint) -> bool {
+    pub fn is_transient(&self, taint: &Taint, node: &Node) -> bool {
         let key = taint.key.as_str();
+        let earliest = taint.time_added.map_or(node.created, |added| added.min(node.created));
+        let is_taken_over = |key: &KeyState| {
+            key.status == Status::Retired && earliest > later(key.since, RETIREMENT_GRACE)
+        };
         names::CONDITION_TAINTS.contains(&key)
             || names::REGISTRATION_TAINTS.contains(&key)
             || names::STARTUP_TAINTS.iter().any(|pattern| KeyPattern(pattern).matches(key))
             || self.policy.transient_taints.iter().any(|pattern| pattern.matches(key))
             || self.policy.gate_of(taint).is_some()
-            || self.key_state(taint).is_some()
+            || self.key_state(taint).is_some_and(|key| !is_taken_over(key))
     }
 
     /// The gate that left this taint behind, if it is ours to remove for that reason. A key that

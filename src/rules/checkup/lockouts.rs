@@ -95,7 +95,7 @@ fn essential(facts: &Facts, settings: &Settings, component: &Component) -> Optio
 /// run elsewhere. Where the present nodes do not tell, it spares neither.
 fn is_in_the_way(facts: &Facts, settings: &Settings, gate: &Gate, workload: &Workload) -> bool {
     let fits =
-        |node: &&Node| placement::fit(workload, node, |it| settings.is_transient(it)).is_ok();
+        |node: &&Node| placement::fit(workload, node, |it| settings.is_transient(it, node)).is_ok();
     let nodes = facts.nodes.iter().flatten();
     let (gated, spared): (Vec<_>, Vec<_>) = nodes.partition(|node| gate.selects(node));
     match workload.kind {

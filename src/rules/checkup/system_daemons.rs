@@ -19,7 +19,8 @@ fn due(facts: &Facts, settings: &Settings, daemon_set: &Workload) -> Option<Find
     }
     let mut served = daemon_set.clone();
     served.template.tolerations.extend(due);
-    let fits = |it, node: &Node| placement::fit(it, node, |it| settings.is_transient(it)).is_ok();
+    let fits =
+        |it, node: &Node| placement::fit(it, node, |it| settings.is_transient(it, node)).is_ok();
     let further: Option<Vec<_>> = facts.nodes.as_ref().map(|nodes| {
         let further = nodes.iter().filter(|node| !fits(daemon_set, node) && fits(&served, node));
         further.map(|node| &node.name).collect()

@@ -11,8 +11,8 @@ use super::timeline::{Timeline, timeline};
 use super::whole::{Evidence, has_reason};
 use crate::model::{Node, Release, Taint, Workload, whole_second};
 use crate::policy::{Gate, Mode};
+use crate::rules::Settings;
 use crate::rules::gate::{self, Facts, Need, Subject};
-use crate::rules::{Settings, placement};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -100,7 +100,7 @@ pub fn explain(
         .chain(retired.into_iter().filter_map(|name| Some(case.bare(name, case.standing(name)?))))
         .collect();
     let not_awaited = facts.daemon_sets.iter().filter(|daemon_set| {
-        placement::fit(daemon_set, node, |taint| settings.is_transient(taint)).is_ok()
+        gate::belongs(settings, facts, daemon_set).is_ok()
             && policy.gates.iter().all(|gate| policy.awaits(gate, daemon_set).is_none())
     });
     let is_foreign = |taint: &&Taint| {
@@ -204,8 +204,7 @@ impl Case<'_> {
         if daemon_set.deleting {
             return Some("it is being deleted".into());
         }
-        let fit = placement::fit(daemon_set, self.facts.node, |it| self.settings.is_transient(it));
-        fit.err().map(|misfit| misfit.to_string())
+        gate::belongs(self.settings, self.facts, daemon_set).err().map(|misfit| misfit.to_string())
     }
 }
 

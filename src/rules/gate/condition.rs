@@ -1,7 +1,7 @@
 //! The Node condition `StartupGateTimedOut`.
 //!
 //! Its message has a sentence for each hold that has timed out. That sentence is also how a later
-//! leader knows that the timeout has been reported.
+//! leader knows that the timeout has been reported, so its opening must never change.
 
 use super::Hold;
 use crate::model::{Node, names};

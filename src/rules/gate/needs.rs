@@ -5,9 +5,10 @@ use std::fmt;
 use jiff::{SignedDuration, Timestamp};
 
 use super::Facts;
-use crate::model::{Node, Owner, Pod, Taint, Workload, later};
+use crate::model::{Effect, Node, Owner, Pod, Since, Taint, Workload, later};
 use crate::policy::{Gate, Match, Rearm, Until};
-use crate::rules::{Settings, placement};
+use crate::rules::Settings;
+use crate::rules::placement::{self, Misfit};
 
 /// A kubelet corrects a stale `Ready` well within this time of starting.
 const STALE_READINESS: SignedDuration = SignedDuration::from_secs(60);
@@ -49,7 +50,7 @@ pub enum Progress {
     Soon {
         until: Timestamp,
     },
-    /// The pod's `Ready` may date from an earlier Node or boot. It is believed at `until`.
+    /// A pod's `Ready`, or a node condition, may date from an earlier Node or boot. It is believed at `until`.
     Doubted {
         until: Option<Timestamp>,
     },
@@ -57,7 +58,7 @@ pub enum Progress {
     NoPod,
     /// It has no pod, and can get none before this gate opens.
     Deadlocked(Taint),
-    /// The policy names a DaemonSet that does not exist.
+    /// The policy names a DaemonSet that does not exist, or is being deleted.
     Missing,
     /// Anything but a DaemonSet that is not there yet.
     Waiting,
@@ -98,9 +99,8 @@ pub fn needs(
     let rebooted = held_since.and_then(|since| reboot_behind_hold(gate, node, since));
     let required = facts.daemon_sets.iter().filter_map(|daemon_set| {
         let until = settings.policy.awaits(gate, daemon_set).filter(|_| !daemon_set.deleting)?;
-        placement::fit(daemon_set, node, |taint| settings.is_transient(taint)).ok()?;
-        let pods = facts.pods.iter().filter(|pod| pod.owner == Owner::DaemonSet(daemon_set.id));
-        let progress = pods
+        belongs(settings, facts, daemon_set).ok()?;
+        let progress = pods_of(daemon_set, facts)
             .map(|pod| pod_progress(pod, daemon_set, until, node, rebooted, now))
             .min_by_key(rank)
             .unwrap_or_else(|| absence(settings, gate, daemon_set, node));
@@ -109,9 +109,12 @@ pub fn needs(
     let missing = wait_for.daemon_sets.iter().filter_map(|wait| missing(&wait.matcher, facts));
     let conditions = wait_for.node_conditions.iter().map(|wait| Need {
         subject: Subject::Condition { kind: wait.kind.clone(), status: wait.status },
-        progress: node
-            .condition(&wait.kind, wait.status)
-            .map_or(Progress::Waiting, |it| Progress::Met { since: Some(it.since.at()) }),
+        progress: node.condition(&wait.kind, wait.status).map_or(Progress::Waiting, |it| {
+            match believed(it.since, rebooted, node, now) {
+                Ok(since) => Progress::Met { since: Some(since) },
+                Err(doubted) => doubted,
+            }
+        }),
     });
     let undated = |subject, is_there| Need {
         subject,
@@ -128,6 +131,23 @@ pub fn needs(
         undated(Subject::Allocatable(resource.clone()), is_there)
     });
     required.chain(missing).chain(conditions).chain(drivers).chain(resources).collect()
+}
+
+/// Whether the DaemonSet runs on the node, or will once the transient taints are gone.
+pub fn belongs(
+    settings: &Settings,
+    facts: &Facts<'_>,
+    daemon_set: &Workload,
+) -> Result<(), Misfit> {
+    // NoSchedule keeps a new pod off, but leaves alone one that is there.
+    let has_pod = pods_of(daemon_set, facts).any(|pod| !pod.terminating && !pod.finished);
+    placement::fit(daemon_set, facts.node, |taint| {
+        settings.is_transient(taint, facts.node) || (has_pod && taint.effect == Effect::NoSchedule)
+    })
+}
+
+fn pods_of<'a>(daemon_set: &Workload, facts: &Facts<'a>) -> impl Iterator<Item = &'a Pod> {
+    facts.pods.iter().filter(|pod| pod.owner == Owner::DaemonSet(daemon_set.id))
 }
 
 /// When the node rebooted, if this hold is for that.
@@ -153,19 +173,32 @@ fn pod_progress(
         return Progress::Met { since: None };
     }
     let Some(ready) = pod.ready else { return Progress::NotReady };
-    let mut counts_from = later(ready.at(), daemon_set.min_ready);
     let fresh_start = rebooted.or(is_leftover.then_some(node.joined));
-    if let Some(start) = fresh_start.filter(|start| !ready.began_after(*start)) {
-        let node_ready = node.condition("Ready", "True").map(|it| it.since.at().max(start));
-        match node_ready.map(|since| later(since, STALE_READINESS)) {
-            Some(believed) if believed <= now => counts_from = counts_from.max(believed),
-            until => return Progress::Doubted { until },
-        }
-    }
+    let counts_from = match believed(ready, fresh_start, node, now) {
+        Ok(since) => since.max(later(ready.at(), daemon_set.min_ready)),
+        Err(doubted) => return doubted,
+    };
     if counts_from <= now {
         Progress::Met { since: Some(counts_from) }
     } else {
         Progress::Soon { until: counts_from }
+    }
+}
+
+/// From when a reported state counts. One from before `fresh_start` is doubted for a while.
+fn believed(
+    reported: Since,
+    fresh_start: Option<Timestamp>,
+    node: &Node,
+    now: Timestamp,
+) -> Result<Timestamp, Progress> {
+    let Some(start) = fresh_start.filter(|start| !reported.began_after(*start)) else {
+        return Ok(reported.at());
+    };
+    let node_ready = node.condition("Ready", "True").map(|it| it.since.at().max(start));
+    match node_ready.map(|since| later(since, STALE_READINESS)) {
+        Some(believed) if believed <= now => Ok(believed),
+        until => Err(Progress::Doubted { until }),
     }
 }
 
@@ -191,7 +224,7 @@ fn absence(settings: &Settings, gate: &Gate, daemon_set: &Workload, node: &Node)
 
 fn missing(matcher: &Match, facts: &Facts<'_>) -> Option<Need> {
     let name = matcher.name.as_ref()?;
-    if facts.daemon_sets.iter().any(|daemon_set| matcher.addresses(daemon_set)) {
+    if facts.daemon_sets.iter().any(|it| !it.deleting && matcher.addresses(it)) {
         return None;
     }
     let namespace = matcher.namespaces.as_ref().map_or("*".into(), |all| all.join(","));

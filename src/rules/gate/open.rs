@@ -23,7 +23,11 @@ pub(super) fn tend(
     if node.deleting || !settings.is_active(gate) {
         return (None, None);
     }
-    let record = node.records().get(&gate.name);
+    let records = node.records();
+    if records.is_of_later_release(&gate.name) {
+        return (None, None);
+    }
+    let record = records.get(&gate.name);
     if let Some(change) = missing_record(settings, gate, node, record.as_ref(), held_since, now) {
         return (Some(change), None);
     }

@@ -137,6 +137,8 @@ fn on_timeout_hold_reports_once_and_keeps_the_taint_until_ready() {
     let mut scene = Scene::gate("onTimeout: Hold");
     assert_eq!(scene.look(0).condition, None);
     let raised = scene.look(300).condition.unwrap();
+    let stored_opening = "gate g, shut since 2026-01-01T00:00:00Z, timed out";
+    assert!(raised.message.as_ref().unwrap().starts_with(stored_opening), "{raised:?}");
     assert_eq!((raised.is_transition, raised.reported.len()), (true, 1));
     let stored =
         json!({"type": names::TIMED_OUT_CONDITION, "status": "True", "message": raised.message});

@@ -59,6 +59,26 @@ fn a_named_daemon_set_that_does_not_exist_holds_the_node() {
 }
 
 #[test]
+fn a_named_daemon_set_that_is_being_deleted_holds_the_node_too() {
+    let mut scene = Scene::gate("waitFor: {daemonSets: [{namespace: apps, name: agent}]}");
+    let deleting = json!({"metadata": {"deletionTimestamp": at(0)}});
+    scene.daemon_sets = vec![daemon_set("agent", &deleting)];
+    assert_eq!(scene.verdict(1), "apps/agent (no such DaemonSet)");
+}
+
+#[test]
+fn a_later_foreign_taint_excuses_a_daemon_only_if_it_takes_its_pod_away() {
+    for (effect, expected) in [("NoSchedule", NOT_READY), ("NoExecute", "empty")] {
+        let mut scene = Scene::gate("");
+        let tolerations = json!({"tolerations": [{"key": "g", "operator": "Exists"}]});
+        scene.daemon_sets = vec![daemon_set("agent", &pod_spec(&tolerations))];
+        scene.agent(None);
+        scene.set_taints(&json!([taint("g", Some(0)), {"key": "draining", "effect": effect}]));
+        assert_eq!(scene.verdict(1), expected, "{effect}");
+    }
+}
+
+#[test]
 fn each_registration_taint_keeps_even_an_empty_gate_shut() {
     for key in names::REGISTRATION_TAINTS {
         let mut scene = Scene::gate("waitFor: {}");

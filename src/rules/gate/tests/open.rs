@@ -45,6 +45,27 @@ fn after_a_reboot_only_new_readiness_counts() {
 }
 
 #[test]
+fn after_a_reboot_a_node_condition_is_doubted_too() {
+    let mut scene = Scene::gate("rearm: OnReboot, waitFor: {nodeConditions: [{type: Ready}]}");
+    scene.edit(&boot("first"));
+    scene.edit(&condition("Ready", "True", 1));
+    assert_eq!(scene.verdict(5), "ready");
+    scene.edit(&boot("second"));
+    let doubted = "condition:Ready (last reported ready before the node started)";
+    assert_eq!([100, 159, 160].map(|second| scene.verdict(second)), ["rearm", doubted, "ready"]);
+}
+
+#[test]
+fn the_record_of_a_later_release_is_left_alone() {
+    let mut scene = Scene::gate("rearm: Always");
+    let later = json!({"g": {"version": 2}}).to_string();
+    scene.edit(&json!({"metadata": {"annotations": {names::RELEASED: later}}}));
+    scene.set_taints(&Value::Null);
+    scene.agent(Some(1));
+    assert_eq!(scene.verdict(5), "");
+}
+
+#[test]
 fn rearm_undoes_no_timeout_until_the_node_has_been_ready() {
     let mut scene = Scene::gate("rearm: Always");
     scene.agent(None);

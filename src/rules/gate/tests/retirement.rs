@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{Scene, taint, tolerating_all};
 use crate::policy;
-use crate::rules::fixtures::{at, daemon_set, edited};
+use crate::rules::fixtures::{at, daemon_set, edited, pod_spec};
 use crate::rules::gate::Caches;
 use crate::rules::state::{State, Status};
 
@@ -79,6 +79,29 @@ fn a_retired_key_is_removed_unless_someone_has_taken_it_over() {
         scene.set_taints(&json!([taint("g", added)]));
         assert_eq!(scene.verdict(500), expected, "added {added:?}, created {created}");
     }
+}
+
+#[test]
+fn a_retired_key_that_was_taken_over_keeps_daemons_off_like_any_foreign_taint() {
+    for (created, expected) in [(160, "retired; apps/agent (no pod on the node)"), (161, "empty")] {
+        let mut scene = Scene::new(GATE);
+        scene.settings = edited(&scene.settings, "gates: [{name: h, taint: h}]", 100);
+        let tolerations = json!({"tolerations": [{"key": "h", "operator": "Exists"}]});
+        scene.daemon_sets = vec![daemon_set("agent", &pod_spec(&tolerations))];
+        scene.edit(&json!({"metadata": {"creationTimestamp": at(created)}}));
+        scene.set_taints(&json!([taint("g", None), taint("h", Some(created))]));
+        assert_eq!(scene.verdict(170), expected, "created {created}");
+    }
+}
+
+#[test]
+fn the_state_names_a_selector_as_version_1_does() {
+    let selector = "{matchLabels: {a: b}, matchExpressions: [
+        {key: c, operator: In, values: [d, e]}, {key: f, operator: NotIn, values: [g]},
+        {key: h, operator: Exists}, {key: i, operator: DoesNotExist}]}";
+    let state = Scene::gate(&format!("nodeSelector: {selector}")).settings.state.unwrap();
+    let injects = state.keys.values().next().unwrap().injects.as_deref();
+    assert_eq!(injects, Some("a=b,c in (d,e),f notin (g),h,!i"));
 }
 
 #[test]
