@@ -64,22 +64,24 @@ tests:
               description: Gate net has held a node for 17m 0s.
               runbook: docs/runbook.md#taintwardennodeheldtoolong
 
-  - name: one timeout fires, and resolves
+  - name: one timeout fires and resolves, also when it is counted before a new replica's first scrape
     interval: 1m
     input_series:
       - {series: 'taintwarden_taint_timeouts_total{pod="a", gate="net", reason="readiness", action="hold"}', values: 0x4 1x30}
       - {series: 'taintwarden_taint_timeouts_total{pod="b", gate="net", reason="readiness", action="hold"}', values: 0x35}
+      - {series: 'taintwarden_taint_timeouts_total{pod="new", gate="net", reason="readiness", action="hold"}', values: _x40 3x30}
     alert_rule_test:
       - {alertname: TaintwardenGateTimedOut, eval_time: 4m}
       - alertname: TaintwardenGateTimedOut
         eval_time: 5m
-        exp_alerts:
+        exp_alerts: &timed-out
           - exp_labels: {severity: warning, gate: net, reason: readiness, action: hold}
             exp_annotations:
               summary: A node did not get ready before its gate's deadline.
               description: "Gate net reached its readiness timeout; action: hold."
               runbook: docs/runbook.md#taintwardengatetimedout
       - {alertname: TaintwardenGateTimedOut, eval_time: 21m}
+      - {alertname: TaintwardenGateTimedOut, eval_time: 41m, exp_alerts: *timed-out}
 
   - name: an ungated node fires, also when it is counted before a new replica's first scrape
     interval: 1m

@@ -44,6 +44,26 @@ async fn a_typo_or_an_impossible_choice_is_refused_by_name() -> Result<()> {
 }
 
 #[tokio::test]
+async fn an_empty_field_of_the_policy_takes_its_default_as_in_the_server() -> Result<()> {
+    let empty = "policy: '{gates: [{name: startup, inject: null}], machines: {validate: null}}'";
+    let (given, default) = (rendered(empty).await?, rendered("{}").await?);
+    for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"] {
+        assert_eq!(of_kind(&given, kind), of_kind(&default, kind));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_cleanup_pod_takes_the_node_affinity_and_no_other() -> Result<()> {
+    let nodes = "nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: []}";
+    let both = format!("{{{nodes}, podAntiAffinity: {{}}}}");
+    let objects = rendered(&format!("affinity: {both}")).await?;
+    let affinity = |kind| &of_kind(&objects, kind)["spec"]["template"]["spec"]["affinity"];
+    assert_eq!([affinity("Deployment"), affinity("Job")], [&yaml(&both), &yaml(nodes)]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_roles_have_no_wildcard_and_only_what_the_values_call_for() -> Result<()> {
     let most = rendered("policy: {machines: {propagate: true}}").await?;
     let least =

@@ -41,17 +41,18 @@ groups:
           description: "Gate {{ $labels.gate }} has held a node for {{ $value | humanizeDuration }}."
           runbook: docs/runbook.md#taintwardennodeheldtoolong
 
+      # This and the next: after an outage a new leader counts before its first scrape, unseen by increase().
       - alert: TaintwardenGateTimedOut
         expr: >-
-          sum by (cluster, namespace, gate, reason, action)
-          (increase(taintwarden_taint_timeouts_total[15m])) > 0
+          sum by (cluster, namespace, gate, reason, action) (
+          (taintwarden_taint_timeouts_total unless last_over_time(taintwarden_taint_timeouts_total[1d] offset 15m))
+          or increase(taintwarden_taint_timeouts_total[15m])) > 0
         labels: {severity: warning}
         annotations:
           summary: A node did not get ready before its gate's deadline.
           description: "Gate {{ $labels.gate }} reached its {{ $labels.reason }} timeout; action: {{ $labels.action }}."
           runbook: docs/runbook.md#taintwardengatetimedout
 
-      # After an outage a new leader counts these before its first scrape, which increase() cannot see.
       - alert: TaintwardenNodeJoinedUngated
         expr: >-
           sum by (cluster, namespace, gate) (

@@ -38,9 +38,6 @@ hostNetwork: true
 {{ dict $field . | toYaml }}
 {{- end }}
 {{- end }}
-{{- with .Values.affinity }}
-affinity: {{- toYaml . | nindent 2 }}
-{{- end }}
 tolerations: {{- include "taintwarden.tolerations" . | nindent 2 }}
 securityContext: {{- toYaml .Values.podSecurityContext | nindent 2 }}
 {{- end -}}

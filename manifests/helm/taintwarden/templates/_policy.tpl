@@ -37,7 +37,7 @@
       {{- $taints = append $taints (dict "key" (printf "%s/taintwarden-%s" . $name) "value" "" "effect" "NoSchedule") -}}
     {{- end -}}
   {{- end -}}
-  {{- $gates = append $gates (dict "name" .name "inject" (dig "inject" true .) "selector" (.nodeSelector | default dict) "taints" $taints) -}}
+  {{- $gates = append $gates (dict "name" .name "inject" (ne (toString .inject) "false") "selector" (.nodeSelector | default dict) "taints" $taints) -}}
 {{- end -}}
 {{- toJson $gates -}}
 {{- end -}}
@@ -62,7 +62,7 @@
 {{- define "taintwarden.machineKinds" -}}
 {{- $policy := include "taintwarden.policy" . | fromJson -}}
 {{- $kinds := dict -}}
-{{- if dig "machines" "validate" true $policy -}}
+{{- if ne (toString ($policy.machines).validate) "false" -}}
   {{- $kinds = .Files.Get "files/machine-kinds.yaml" | fromYaml -}}
   {{- range dig "machines" "targets" list $policy -}}
     {{- $name := printf "%s.%s" .resource .group -}}

@@ -88,6 +88,11 @@ spec:
       serviceAccountName: taintwarden-cleanup
       restartPolicy: Never
       {{- include "taintwarden.pod" . | nindent 6 }}
+      {{- /* The server's anti-affinity could leave this pod no node. */}}
+      {{- with (.Values.affinity).nodeAffinity }}
+      affinity:
+        nodeAffinity: {{- toYaml . | nindent 10 }}
+      {{- end }}
       containers:
         - name: cleanup
           {{- include "taintwarden.container" . | nindent 10 }}

@@ -26,6 +26,9 @@ spec:
     spec:
       serviceAccountName: taintwarden
       {{- include "taintwarden.pod" . | nindent 6 }}
+      {{- with .Values.affinity }}
+      affinity: {{- toYaml . | nindent 8 }}
+      {{- end }}
       {{- with .Values.topologySpreadConstraints }}
       topologySpreadConstraints:
         {{- range . }}
