@@ -19,5 +19,5 @@ COPY --from=build /taintwarden /taintwarden
 COPY LICENSE /LICENSE
 USER 65532:65532
 EXPOSE 9443 9797
+# No default command: a Deployment that was written for nodetaint may pass no argument.
 ENTRYPOINT ["/taintwarden"]
-CMD ["serve"]

@@ -61,7 +61,8 @@ async fn it_does_nodetaints_job_under_nodetaints_role() -> Result<()> {
 
     let (sandbox, port) = (Sandbox::new()?, Port::reserve()?);
     let mut command = sandbox.command(binary());
-    command.args(["-p", &port.to_string(), &format!("--node-taint={TAINT}")]);
+    // nodetaint's own chart passes no argument.
+    command.envs([("NODE_TAINT", TAINT), ("BIND_ADDRESS", &port.to_string())]);
     command.envs([("DAEMONSET_ANNOTATION", ANNOTATION), ("LOG_LEVEL", "DEBUG")]);
     command.env("KUBECONFIG", cluster.service_account_kubeconfig("nodetaint", "nodetaint").await?);
     let process = sandbox.spawn("nodetaint", &mut command)?;
@@ -102,7 +103,8 @@ async fn it_does_nodetaints_job_under_nodetaints_role() -> Result<()> {
 fn a_missing_or_bad_setting_is_named_before_any_connection() {
     let ran = finish(isolated(binary()).env("NODE_TAINT", TAINT), "");
     assert!(ran.code == 2 && ran.stderr.contains("--daemonset-annotation"), "{ran:?}");
-    let ran = run(&["--log-level=loud", "--node-taint=k", "--daemonset-annotation=k"], "");
+    let ran =
+        run(&["-p", ":0", "--log-level=loud", "--node-taint=k", "--daemonset-annotation=k"], "");
     assert!(ran.code == 2 && ran.stderr.contains("write panic, fatal"), "{ran:?}");
     let ran = run(&["--node-taint", "not a key", "--daemonset-annotation=k"], "");
     assert_refused(&ran, "the key \"not a key\"");
