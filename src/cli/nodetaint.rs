@@ -84,13 +84,19 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     tracing::info!(taint, annotation, "standing in for nodetaint");
 
     let (health, metrics) = (Arc::new(Health::default()), Arc::new(Metrics::new()));
-    health.wait_for(controller::CACHES);
+    health.require(controller::CACHES);
     metrics.policy_valid.set(1);
     // nodetaint's role allows neither events nor a lease.
     let (events, _) = Events::new();
     let (sender, observations) = mpsc::channel(controller::BATCH);
     let client = cluster.client.clone();
-    let controller = Controller::new(cluster, Leadership::uncontested(), events, metrics.clone());
+    let controller = Controller::new(
+        cluster,
+        client.clone(),
+        Leadership::uncontested(),
+        events,
+        metrics.clone(),
+    );
     // nodetaint answers every path with this.
     let routes = telemetry::routes::router(health.clone(), metrics).fallback(async || "OK\n");
 

@@ -28,16 +28,14 @@ pub const NODE_CLAIMS: Custom =
 
 impl Custom {
     /// All its objects, if the cluster serves it. Discovery needs no permission.
+    ///
+    /// [`super::served`] will not do: it could pick a later version than we can read.
     pub async fn discover(self, client: &Client) -> Result<Option<Source>, CallError> {
         for version in self.versions {
-            match call(client.list_api_group_resources(&format!("{}/{version}", self.group))).await
-            {
+            let api_version = format!("{}/{version}", self.group);
+            match call(client.list_api_group_resources(&api_version)).await {
                 Ok(served) if served.resources.iter().any(|it| it.name == self.plural) => {
-                    let kind = GroupVersionKind::gvk(self.group, version, self.kind);
-                    return Ok(Some(Source::of(ApiResource::from_gvk_with_plural(
-                        &kind,
-                        self.plural,
-                    ))));
+                    return Ok(Some(self.at(version)));
                 }
                 Err(error) if error.code() != Some(404) => return Err(error),
                 Ok(_) | Err(_) => {}
@@ -45,11 +43,16 @@ impl Custom {
         }
         Ok(None)
     }
+
+    fn at(self, version: &str) -> Source {
+        let kind = GroupVersionKind::gvk(self.group, version, self.kind);
+        Source::of(ApiResource::from_gvk_with_plural(&kind, self.plural))
+    }
 }
 
 /// Whether the Machine is stored just as we know it.
 pub async fn is_current(client: &Client, machine: &Machine) -> Result<bool, CallError> {
-    let Some(all) = MACHINES.discover(client).await? else { return Ok(false) };
+    let all = MACHINES.at(&machine.api_version);
     let (namespace, name) = (Some(machine.namespace.clone()), Some(machine.name.clone()));
     let mut is_current = false;
     let compare = |update: Update<Machine>| {

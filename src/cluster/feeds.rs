@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, watch};
 
 use super::custom::{self, Custom};
 use super::watch::{Facts, Source, Update, updates};
-use super::{Loaded, Observation};
+use super::{Complaint, Loaded, Observation};
 use crate::policy::Policy;
 
 /// Every DaemonSet pod has this label, and few other pods do.
@@ -114,16 +114,13 @@ impl Feeder {
 
     /// Waits until the cluster serves the resource otherwise than as `known`.
     async fn rediscover(&self, custom: Custom, known: Option<&Source>) -> Option<Source> {
-        let (mut delay, mut is_failing) = (FIRST_DISCOVERY, false);
+        let mut delay = FIRST_DISCOVERY;
+        let mut complaint = Complaint::about(format!("tell whether {} are served", custom.plural));
         loop {
-            let found = custom.discover(&self.client).await;
-            if let Some(error) = found.as_ref().err().filter(|_| !is_failing) {
-                let error = error.to_string();
-                tracing::warn!(resource = custom.plural, error, "cannot tell whether it is served");
-            }
-            is_failing = found.is_err();
-            if let Some(found) = found.ok().filter(|found| found.as_ref() != known) {
-                return found;
+            match custom.discover(&self.client).await {
+                Ok(found) if found.as_ref() != known => return found,
+                Ok(_) => complaint.withdraw(),
+                Err(error) => complaint.of(error.to_string()),
             }
             tokio::time::sleep(delay).await;
             delay = (delay * 3 / 2).min(SLOWEST_DISCOVERY);

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::{CallError, NAME, call};
 use crate::model::{Node, names, whole_second};
+use crate::rules::change::{Action, Change};
 use crate::rules::gate::TimedOutCondition;
 
 #[derive(Debug, thiserror::Error)]
@@ -62,6 +63,16 @@ impl From<CallError> for WriteError {
 /// Sends a patch from [`crate::rules::change::patch`], and gives the Node as it then is.
 pub async fn patch(client: &Client, name: &str, patch: JsonPatch) -> Result<Node, WriteError> {
     send(client, name, None, &Patch::Json(patch)).await
+}
+
+/// Fails if a Node, as the answer to our patch shows it, still has a taint that was released.
+pub fn check_released(written: &Node, changes: &[Change]) -> Result<(), WriteError> {
+    let releases = changes.iter().filter(|change| matches!(change.action, Action::Release { .. }));
+    let mut removed = releases.flat_map(|change| &change.remove);
+    if removed.any(|id| written.taints.iter().any(|taint| taint.has_id(id))) {
+        return Err(WriteError::Denied("admission put the taint back".into()));
+    }
+    Ok(())
 }
 
 pub async fn set_condition(

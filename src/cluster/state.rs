@@ -23,6 +23,15 @@ impl From<ConfigMap> for Stored {
     }
 }
 
+/// The RBAC rules that [`write`] takes.
+pub fn rule(Cluster { namespace, .. }: &Cluster) -> String {
+    let resource = "apiGroups: [''], resources: [configmaps]";
+    format!(
+        "{{{resource}, resourceNames: [{CONFIG_MAP}], verbs: [update]}} and \
+         {{{resource}, verbs: [create]}} to our Role in {namespace}"
+    )
+}
+
 /// Writes the data, unless someone else has written since `stored` was seen.
 pub async fn write(
     cluster: &Cluster,

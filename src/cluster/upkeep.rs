@@ -1,4 +1,4 @@
-//! What the loops share that keep an object of our own: the Lease, and the certificates' Secret.
+//! Keeping an object of our own: the Lease, the state, and the certificates' Secret.
 
 use std::fmt::Debug;
 use std::time::Duration;
@@ -47,45 +47,6 @@ impl Changes {
     pub async fn wait(&mut self, longest: Duration) {
         if tokio::time::timeout(longest, self.0.next()).await.is_ok() {
             while let Some(Some(())) = self.0.next().now_or_never() {}
-        }
-    }
-}
-
-/// Logs a failure once, however often it recurs.
-pub struct Complaint {
-    /// Completes "cannot ...".
-    job: &'static str,
-    cause: Option<String>,
-}
-
-impl Complaint {
-    pub fn about(job: &'static str) -> Self {
-        Self { job, cause: None }
-    }
-
-    pub fn of(&mut self, error: String) {
-        if self.cause.as_ref() != Some(&error) {
-            tracing::warn!(error, "cannot {}; trying again", self.job);
-            self.cause = Some(error);
-        }
-    }
-
-    /// `rule` is the RBAC rule that the call takes, and where it belongs.
-    pub fn of_call(&mut self, error: &CallError, rule: &str) {
-        let (is_denied, error) = (error.code() == Some(403), error.to_string());
-        if !is_denied {
-            self.of(error);
-        } else if self.cause.as_deref() != Some(rule) {
-            let fix = format!("add {rule}");
-            tracing::error!(error, fix, "missing permission to {}", self.job);
-            // Each verb is denied in other words, and one rule mends them all.
-            self.cause = Some(rule.into());
-        }
-    }
-
-    pub fn withdraw(&mut self) {
-        if self.cause.take().is_some() {
-            tracing::info!("able to {} again", self.job);
         }
     }
 }

@@ -1,23 +1,20 @@
 //! A watch as plain updates of slim facts. It retries for ever, and says once what is wrong.
 
-use std::borrow::Cow;
 use std::fmt::Debug;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::{Stream, StreamExt, stream};
 use jiff::Timestamp;
-use kube::api::{ApiResource, ListParams, ObjectMeta};
-use kube::core::DynamicResourceScope;
+use kube::api::{ApiResource, ListParams};
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer};
-use serde_json::value::RawValue;
 
-use super::{CallError, call};
-use crate::model::{ResourceVersion, Sighting};
+use super::slim::Slim;
+use super::{CallError, Complaint, call};
+use crate::model::{ObjectId, ResourceVersion, Sighting};
 
-/// A watch that has gone silent, as when a load balancer drops it, is replaced 5 s after this.
+/// kube replaces a watch that has gone silent, as when a load balancer drops it, 5 s after this.
 const WATCH_SECONDS: u32 = 30;
 /// A page is in memory whole while it is decoded.
 const PAGE_SIZE: u32 = 500;
@@ -34,11 +31,19 @@ pub enum Update<T> {
     /// A list begins, perhaps in place of one that broke off. Until it ends, the facts have gaps.
     Listing,
     Seen(T, Sighting, ResourceVersion),
-    /// An object that does not decode. What was known of it stands.
-    Unreadable(ResourceVersion),
+    Unreadable(Unreadable),
     Deleted(T),
     /// The list is complete. Whatever it did not show was deleted while nobody watched.
     Listed,
+}
+
+/// An object that does not decode. What was known of it stands, for as long as it exists.
+#[derive(Clone, Debug)]
+pub struct Unreadable {
+    pub name: String,
+    pub id: ObjectId,
+    pub version: ResourceVersion,
+    pub exists: bool,
 }
 
 /// Which objects to watch.
@@ -85,7 +90,7 @@ impl Source {
     }
 
     /// The RBAC rule that watching takes.
-    fn rule(&self) -> String {
+    pub fn rule(&self) -> String {
         let ApiResource { group, plural, .. } = &self.resource;
         let names = self.name.iter().map(|name| format!(", resourceNames: [{name}]"));
         let names: String = names.collect();
@@ -163,9 +168,13 @@ pub fn object<T: Facts>(client: Client, source: Source) -> impl Stream<Item = Op
                 is_listed = true;
                 Some(Some(object))
             }
-            Update::Deleted(_) => Some(None),
+            Update::Unreadable(Unreadable { exists: true, .. }) => {
+                is_listed = true;
+                None
+            }
+            Update::Deleted(_) | Update::Unreadable(_) => Some(None),
             Update::Listed if !is_listed => Some(None),
-            Update::Listed | Update::Unreadable(_) => None,
+            Update::Listed => None,
         };
         std::future::ready(change)
     })
@@ -186,7 +195,9 @@ fn update<T>(event: Event<Slim<T>>, source: &Source) -> Update<T> {
         (Err(error), _) => {
             let (kind, namespace, name) = (&source.resource.kind, meta.namespace, meta.name);
             tracing::error!(kind, namespace, name, error, "skipped an object that does not decode");
-            Update::Unreadable(version)
+            let id = ObjectId::new(&namespace.unwrap_or_default(), &meta.uid.unwrap_or_default());
+            let (name, exists) = (name.unwrap_or_default(), sighting.is_some());
+            Update::Unreadable(Unreadable { name, id, version, exists })
         }
     }
 }
@@ -195,15 +206,17 @@ fn update<T>(event: Event<Slim<T>>, source: &Source) -> Update<T> {
 struct Failures {
     source: Source,
     delay: Duration,
-    reported: Option<String>,
+    last: Option<Instant>,
+    complaint: Complaint,
 }
 
 impl Failures {
     fn new(source: Source) -> Self {
-        Self { source, delay: FIRST_RETRY, reported: None }
+        let complaint = Complaint::about(format!("watch {}", source.resource.plural));
+        Self { source, delay: FIRST_RETRY, last: None, complaint }
     }
 
-    /// Logs a failure unless it is the last one again, and tells how long to wait.
+    /// Tells how long to wait.
     fn note(&mut self, error: watcher::Error) -> Duration {
         let error = match error {
             watcher::Error::InitialListFailed(error)
@@ -212,84 +225,23 @@ impl Failures {
             watcher::Error::WatchError(status) => CallError::Status(status),
             other @ watcher::Error::NoResourceVersion => CallError::Unreachable(other.to_string()),
         };
-        let (resource, cause) = (&self.source.resource.plural, error.to_string());
-        match error.code() {
-            _ if self.reported.as_ref() == Some(&cause) => {}
-            Some(410) => tracing::debug!(resource, "the watch fell behind; listing again"),
-            Some(403) => {
-                let fix = format!("add {}", self.source.rule());
-                tracing::error!(resource, fix, "missing permission to watch");
-            }
-            _ => tracing::warn!(resource, error = cause, "cannot watch; trying again"),
+        // A quiet watch shows that it had recovered only by the time since its last failure.
+        if self.last.is_some_and(|last| last.elapsed().as_secs() > WATCH_SECONDS.into()) {
+            *self = Self::new(self.source.clone());
         }
-        self.reported = Some(cause).filter(|_| error.code() != Some(410));
+        self.last = Some(Instant::now());
+        if error.code() == Some(410) {
+            let resource = &self.source.resource.plural;
+            tracing::debug!(resource, "the watch fell behind; listing again");
+        } else {
+            self.complaint.of_call(&error, &self.source.rule());
+        }
         let next = (self.delay * 2).min(SLOWEST_RETRY);
         std::mem::replace(&mut self.delay, next)
     }
 
     fn clear(&mut self) {
         self.delay = FIRST_RETRY;
-        if self.reported.take().is_some() {
-            tracing::info!(resource = self.source.resource.plural, "watching again");
-        }
-    }
-}
-
-/// Facts in the shape that kube's watcher needs. One odd object fails alone, not with its page.
-#[derive(Clone, Debug)]
-struct Slim<T> {
-    meta: ObjectMeta,
-    facts: Result<T, String>,
-}
-
-impl<'de, T: DeserializeOwned> Deserialize<'de> for Slim<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        struct Header {
-            metadata: Metadata,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Metadata {
-            name: Option<String>,
-            namespace: Option<String>,
-            resource_version: Option<String>,
-        }
-        let json = <&RawValue>::deserialize(deserializer)?.get();
-        let Header { metadata: Metadata { name, namespace, resource_version } } =
-            serde_json::from_str(json).map_err(serde::de::Error::custom)?;
-        Ok(Self {
-            meta: ObjectMeta { name, namespace, resource_version, ..ObjectMeta::default() },
-            facts: serde_json::from_str(json).map_err(|error| error.to_string()),
-        })
-    }
-}
-
-impl<T> Resource for Slim<T> {
-    type DynamicType = ApiResource;
-    type Scope = DynamicResourceScope;
-
-    fn kind(resource: &ApiResource) -> Cow<'_, str> {
-        Cow::from(&resource.kind)
-    }
-
-    fn group(resource: &ApiResource) -> Cow<'_, str> {
-        Cow::from(&resource.group)
-    }
-
-    fn version(resource: &ApiResource) -> Cow<'_, str> {
-        Cow::from(&resource.version)
-    }
-
-    fn plural(resource: &ApiResource) -> Cow<'_, str> {
-        Cow::from(&resource.plural)
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.meta
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.meta
+        self.complaint.withdraw();
     }
 }

@@ -12,31 +12,40 @@ use kube::{Client, Resource};
 use serde::Deserialize;
 use tokio::time::Instant;
 
-use crate::cluster::{CallError, Cluster, Index, call};
+use crate::cluster::watch::Source;
+use crate::cluster::{CallError, Cluster, Complaint, Index, call};
 use crate::model::ResourceVersion;
 
 /// Lets a burst of joining nodes share their lists.
 const BETWEEN_LISTS: Duration = Duration::from_millis(50);
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
+/// The tick at which a list began, and the newest version that it showed.
+pub type Listed = Result<(u64, ResourceVersion), CallError>;
+
 pub struct Confirmer {
     is_asked: bool,
     is_listing: bool,
     not_before: Option<Instant>,
+    complaint: Complaint,
 }
 
 impl Confirmer {
+    pub fn new() -> Self {
+        let complaint = Complaint::about("list the DaemonSets that new nodes wait for");
+        Self { is_asked: false, is_listing: false, not_before: None, complaint }
+    }
+
     pub fn ask(&mut self) {
         self.is_asked = true;
     }
 
-    /// The list to make, if one is due. It yields its tick and the newest version that it showed.
+    /// The list to make, if one is due.
     pub fn start(
         &mut self,
         cluster: &Cluster,
         index: &Index,
-    ) -> Option<impl Future<Output = Option<(u64, ResourceVersion)>> + use<>> {
+    ) -> Option<impl Future<Output = Listed> + use<>> {
         let tick = index.tick().filter(|_| self.is_asked && !self.is_listing)?;
         (self.is_asked, self.is_listing) = (false, true);
         let (client, not_before) = (cluster.client.clone(), self.not_before);
@@ -44,15 +53,16 @@ impl Confirmer {
             if let Some(time) = not_before.filter(|time| *time > Instant::now()) {
                 tokio::time::sleep_until(time).await;
             }
-            let newest = newest_version(&client).await.inspect_err(|error| {
-                let error = error.to_string();
-                tracing::warn!(error, "cannot list DaemonSets; new nodes stay held meanwhile");
-            });
-            Some((tick, newest.ok()?))
+            Ok((tick, newest_version(&client).await?))
         })
     }
 
-    pub fn finish(&mut self, has_succeeded: bool) {
+    pub fn finish(&mut self, listed: &Listed) {
+        match listed {
+            Ok(_) => self.complaint.withdraw(),
+            Err(error) => self.complaint.of_call(error, &Source::all::<DaemonSet>().rule()),
+        }
+        let has_succeeded = listed.is_ok();
         self.is_listing = false;
         // After a success, the nodes that the list came too early for will ask again.
         self.is_asked = !has_succeeded;

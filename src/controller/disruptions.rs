@@ -19,6 +19,8 @@ use crate::telemetry::Metrics;
 const STANDBY_MEMORY: Duration = Duration::from_mins(2);
 
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
+/// Events can fail on their own, as when they have an etcd of their own. Counting must go on.
+const LONGEST_RETRY: Duration = Duration::from_mins(1);
 
 /// All that is kept of a Node that is gone, until it is counted.
 pub struct Tally {
@@ -30,6 +32,9 @@ pub struct Tally {
     capacity_type: &'static str,
     /// When a standby saw it. No other replica can have counted what the leader saw.
     seen_as_standby: Option<Instant>,
+    noted: Instant,
+    /// An earlier post may have landed without an answer.
+    was_tried: bool,
 }
 
 pub struct Disruptions {
@@ -53,6 +58,8 @@ impl Disruptions {
             pods,
             reason: reason.into(),
             seen_as_standby: (!is_leader).then(Instant::now),
+            noted: Instant::now(),
+            was_tried: false,
         });
     }
 
@@ -101,16 +108,60 @@ async fn post(client: Client, tally: Tally) -> Posted {
     else {
         return Posted::Ours(tally);
     };
-    match error.code() {
-        Some(409) => Posted::Theirs,
-        None | Some(429 | 500..) => {
-            tokio::time::sleep(AFTER_FAILURE).await;
-            Posted::NotYet(tally)
+    let node = node.clone();
+    let posted = after_failure(tally, error.code());
+    match &posted {
+        Posted::NotYet(_) => tokio::time::sleep(AFTER_FAILURE).await,
+        _ if error.is_conflict() => {}
+        _ => tracing::warn!(node, error = error.to_string(), "cannot post PodsDisrupted"),
+    }
+    posted
+}
+
+fn after_failure(tally: Tally, code: Option<u16>) -> Posted {
+    match code {
+        Some(409) if !tally.was_tried => Posted::Theirs,
+        None | Some(429 | 500..) if tally.noted.elapsed() < LONGEST_RETRY => {
+            Posted::NotYet(Tally { was_tried: true, ..tally })
         }
-        // No replica can post it, so each counts what it saw as the leader.
-        Some(_) => {
-            tracing::warn!(node, error = error.to_string(), "cannot post PodsDisrupted");
-            if tally.seen_as_standby.is_none() { Posted::Ours(tally) } else { Posted::Theirs }
+        // The event cannot tell whose it is, so each replica counts what it saw as the leader.
+        _ if tally.seen_as_standby.is_none() => Posted::Ours(tally),
+        _ => Posted::Theirs,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_post_neither_loses_a_count_nor_doubles_it_nor_is_retried_for_ever() {
+        for (code, was_tried, age, was_standby, expected) in [
+            (409, false, 0, false, "theirs"),
+            (409, true, 0, false, "ours"),
+            (409, true, 0, true, "theirs"),
+            (403, false, 0, false, "ours"),
+            (403, false, 0, true, "theirs"),
+            (500, true, 0, false, "not yet"),
+            (500, true, 60, false, "ours"),
+        ] {
+            let tally = Tally {
+                node: "n".into(),
+                uid: "u".into(),
+                pods: 1,
+                reason: "deleted",
+                pool: String::new(),
+                capacity_type: "",
+                seen_as_standby: was_standby.then(Instant::now),
+                noted: Instant::now() - Duration::from_secs(age),
+                was_tried,
+            };
+            let found = match after_failure(tally, Some(code)) {
+                Posted::Ours(_) => "ours",
+                Posted::Theirs => "theirs",
+                Posted::NotYet(_) => "not yet",
+            };
+            assert_eq!(found, expected, "{code} {was_tried} {age} {was_standby}");
         }
     }
 }

@@ -9,7 +9,7 @@ use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client};
 use tokio::sync::{mpsc, watch};
 
-use crate::cluster::{CallError, NAME, call};
+use crate::cluster::{CallError, Complaint, NAME, call};
 use crate::model::{Printable, clip};
 
 /// Room for the largest cluster's nodes to be released at once.
@@ -95,13 +95,12 @@ impl Backlog {
 
 /// Posts events one at a time, so that they take little from the writes that matter.
 pub async fn post_events(client: Client, mut backlog: Backlog) {
-    let mut is_failing = false;
+    let mut complaint = Complaint::about("post events");
     while let Some(event) = backlog.next().await {
-        let result = event.post(&client, None).await;
-        if let Some(error) = result.as_ref().err().filter(|_| !is_failing) {
-            tracing::warn!(error = error.to_string(), "cannot post events");
+        match event.post(&client, None).await {
+            Ok(()) => complaint.withdraw(),
+            Err(error) => complaint.of(error.to_string()),
         }
-        is_failing = result.is_err();
     }
 }
 

@@ -7,6 +7,7 @@ mod confirmer;
 mod disruptions;
 mod events;
 mod gauges;
+mod notices;
 mod propagator;
 mod queue;
 mod report;
@@ -23,7 +24,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use self::confirmer::Confirmer;
+use self::confirmer::{Confirmer, Listed};
 use self::disruptions::{Disruptions, Posted};
 pub use self::events::{Events, post_events};
 use self::gauges::Gauges;
@@ -34,8 +35,7 @@ use self::retry::Retry;
 use self::state_keeper::StateKeeper;
 use self::writer::{Write, Written};
 use crate::cluster::nodes::WriteError;
-use crate::cluster::{Cluster, Index, Leadership, Loaded, Observation, Touched};
-use crate::model::ResourceVersion;
+use crate::cluster::{CallError, Cluster, Index, Leadership, Loaded, Observation, Touched};
 use crate::rules::change::{Action, Change};
 use crate::rules::gate::{self, Caches, Hold, Memory};
 use crate::telemetry::{Health, Metrics};
@@ -82,23 +82,24 @@ struct Tracked {
 /// A call that has come back.
 enum Done {
     Node(Box<Written>),
-    /// A list of the DaemonSets: its tick and its newest version, unless it failed.
-    Confirmation(Option<(u64, ResourceVersion)>),
-    State,
+    Confirmation(Listed),
+    State(Result<(), CallError>),
     /// A fresh read of a node's Machine, with the change that it vouches for.
     MachineCheck(Arc<str>, Option<Box<Change>>),
     Disruption(Posted),
 }
 
 impl Controller {
+    /// `management` is the cluster that holds the Machines.
     pub fn new(
         cluster: Cluster,
+        management: kube::Client,
         leadership: Leadership,
         events: Events,
         metrics: Arc<Metrics>,
     ) -> Self {
         Self {
-            propagator: Propagator::new(cluster.client.clone()),
+            propagator: Propagator::new(management),
             disruptions: Disruptions::new(metrics.clone()),
             cluster,
             leadership,
@@ -109,17 +110,12 @@ impl Controller {
             calls: JoinSet::new(),
             writes_under_way: 0,
             throttled_until: Instant::now(),
-            confirmer: Confirmer::default(),
-            state_keeper: StateKeeper::default(),
+            confirmer: Confirmer::new(),
+            state_keeper: StateKeeper::new(),
             reporter: Reporter::new(events.clone(), metrics.clone()),
             events,
             gauges: Gauges::new(metrics),
         }
-    }
-
-    /// For Machines that live in another cluster.
-    pub fn with_management(self, client: kube::Client) -> Self {
-        Self { propagator: Propagator::new(client), ..self }
     }
 
     /// Runs until one of its inputs ends, or one of its calls panics.
@@ -207,10 +203,7 @@ impl Controller {
         if let Some(write) =
             self.state_keeper.start(&self.cluster, &self.loaded, &self.index, &self.reporter)
         {
-            self.calls.spawn(async {
-                permit.cover(write).await;
-                Done::State
-            });
+            self.calls.spawn(async { Done::State(permit.cover(write).await) });
         }
     }
 
@@ -270,11 +263,11 @@ impl Controller {
         match done {
             Done::Node(written) => self.finish_write(*written),
             Done::Confirmation(list) => {
-                self.confirmer.finish(list.is_some());
+                self.confirmer.finish(&list);
                 let touched = list.map(|(tick, newest)| self.index.confirm(tick, newest));
                 self.touch(touched.into_iter().flatten());
             }
-            Done::State => self.state_keeper.finish(),
+            Done::State(written) => self.state_keeper.finish(written, &self.cluster),
             Done::MachineCheck(name, vouched) => {
                 if let Some(tracked) = self.tracked.get_mut(&name) {
                     tracked.propagation.checked(vouched.map(|change| *change), Timestamp::now());

@@ -1,34 +1,35 @@
-//! Keeps the state's ConfigMap in step with the policy, and says what is wrong with that policy.
+//! Keeps the state's ConfigMap in step with the policy.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tokio::time::Instant;
 
+use super::notices::Notices;
 use super::report::Reporter;
-use crate::cluster::{Cluster, Index, Loaded, state};
+use crate::cluster::{CallError, Cluster, Complaint, Index, Loaded, state};
 use crate::model::TaintId;
 use crate::policy::Mode;
 use crate::rules::state::State;
-use crate::rules::{Settings, propagation, tolerations};
+use crate::rules::{Settings, propagation};
 
+/// Time for our last write to come back through the watch.
+const AFTER_CONFLICT: Duration = Duration::from_millis(50);
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
-/// Events expire after an hour, and a standing problem must stay in sight.
-const REMINDER: Duration = Duration::from_mins(30);
 
-#[derive(Default)]
 pub struct StateKeeper {
     is_touched: bool,
     is_writing: bool,
-    reminded: Option<Instant>,
-    told_fault: Option<Arc<str>>,
-    /// The DaemonSets that each pending gate was last said to wait for.
-    told_pending: BTreeMap<String, Vec<String>>,
+    notices: Notices,
+    complaint: Complaint,
 }
 
 impl StateKeeper {
+    pub fn new() -> Self {
+        let complaint = Complaint::about("write the state that turns new gates active");
+        Self { is_touched: true, is_writing: false, notices: Notices::default(), complaint }
+    }
+
     pub fn touch(&mut self) {
         self.is_touched = true;
     }
@@ -40,20 +41,13 @@ impl StateKeeper {
         loaded: &Loaded,
         index: &Index,
         reporter: &Reporter,
-    ) -> Option<impl Future<Output = ()> + use<>> {
-        if self.reminded.is_none_or(|time| time.elapsed() > REMINDER) {
-            let is_writing = self.is_writing;
-            *self = Self { is_touched: true, is_writing, ..Self::default() };
-            self.reminded = Some(Instant::now());
-        }
+    ) -> Option<impl Future<Output = Result<(), CallError>> + use<>> {
+        self.is_touched |= self.notices.remind();
         if !self.is_touched || self.is_writing || !index.is_synced() {
             return None;
         }
         self.is_touched = false;
-        if let Some(fault) = loaded.fault.as_ref().filter(|_| loaded.fault != self.told_fault) {
-            reporter.policy_invalid(loaded, fault);
-        }
-        self.told_fault.clone_from(&loaded.fault);
+        self.notices.tell_fault(loaded, reporter);
 
         let settings = loaded.settings.as_ref()?;
         // Once `cleanup` has begun the state is its to delete, and must stay deleted.
@@ -74,52 +68,30 @@ impl StateKeeper {
         let next = next.follow(policy, index.daemon_sets(), is_on_a_node, now);
         let data = next.write();
         let next = Settings { state: Some(Arc::new(next)), ..settings.clone() };
-        self.tell_pending(&next, loaded, index, reporter);
+        self.notices.tell_pending(&next, loaded, index, reporter);
         if loaded.stored.as_ref().is_some_and(|stored| stored.data == data) {
             return None;
         }
         self.is_writing = true;
         let (cluster, stored, before) = (cluster.clone(), loaded.stored.clone(), state.clone());
         Some(async move {
-            match state::write(&cluster, stored.as_deref(), data).await {
+            let written = state::write(&cluster, stored.as_deref(), data).await;
+            match &written {
                 Ok(()) => next.state.iter().for_each(|after| log_transitions(&before, after)),
-                // Our last write has not come back through the watch yet.
-                Err(error) if error.code() == Some(409) => {
-                    tokio::time::sleep(AFTER_FAILURE / 20).await;
-                }
-                Err(error) => {
-                    let error = error.to_string();
-                    tracing::error!(error, "cannot write the state; no new gate turns active");
-                    tokio::time::sleep(AFTER_FAILURE).await;
-                }
+                Err(error) if error.is_conflict() => tokio::time::sleep(AFTER_CONFLICT).await,
+                Err(_) => tokio::time::sleep(AFTER_FAILURE).await,
             }
+            written
         })
     }
 
-    pub fn finish(&mut self) {
+    pub fn finish(&mut self, written: Result<(), CallError>, cluster: &Cluster) {
         (self.is_writing, self.is_touched) = (false, true);
-    }
-
-    fn tell_pending(
-        &mut self,
-        settings: &Settings,
-        loaded: &Loaded,
-        index: &Index,
-        reporter: &Reporter,
-    ) {
-        let policy = &settings.policy;
-        let enforced = policy.gates.iter().filter(|_| settings.mode() == Mode::Enforce);
-        let pending = enforced.filter(|gate| !settings.is_active(gate)).map(|gate| {
-            let lacking = tolerations::locked_out(policy, gate, index.daemon_sets());
-            (gate.name.clone(), lacking.map(ToString::to_string).collect::<Vec<_>>())
-        });
-        let pending: BTreeMap<_, _> = pending.collect();
-        for (gate, lacking) in &pending {
-            if self.told_pending.get(gate) != Some(lacking) {
-                reporter.gate_pending(loaded, gate, lacking);
-            }
+        match written {
+            Ok(()) => self.complaint.withdraw(),
+            Err(error) if error.is_conflict() => {}
+            Err(error) => self.complaint.of_call(&error, &state::rule(cluster)),
         }
-        self.told_pending = pending;
     }
 }
 

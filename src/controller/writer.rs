@@ -52,7 +52,11 @@ impl Write {
         let call = match self.clone() {
             Self::Changes(changes) => {
                 let patch = change::patch(node, &changes);
-                async move { nodes::patch(&client, &target, patch).await }.left_future()
+                async move {
+                    let written = nodes::patch(&client, &target, patch).await?;
+                    nodes::check_released(&written, &changes).map(|()| written)
+                }
+                .left_future()
             }
             Self::Condition(condition) => async move {
                 nodes::set_condition(&client, &target, &target_uid, &condition, Timestamp::now())

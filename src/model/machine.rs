@@ -11,6 +11,8 @@ const CLUSTER_NAMESPACE: &str = "cluster.x-k8s.io/cluster-namespace";
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(from = "wire::Object<wire::MachineSpec>")]
 pub struct Machine {
+    /// The version that it was read at, without the group.
+    pub api_version: String,
     pub namespace: String,
     pub name: String,
     pub version: ResourceVersion,
@@ -36,10 +38,12 @@ impl Machine {
 }
 
 impl From<wire::Object<wire::MachineSpec>> for Machine {
-    fn from(wire::Object { metadata, spec, status }: wire::Object<wire::MachineSpec>) -> Self {
+    fn from(object: wire::Object<wire::MachineSpec>) -> Self {
+        let wire::Object { api_version, metadata, spec, status } = object;
         // The condition also tells of a paused Cluster.
         let is_paused = metadata.annotations.paused.is_some() || status.holds("Paused").is_some();
         Self {
+            api_version: api_version.rsplit('/').take(1).collect(),
             namespace: metadata.namespace,
             name: metadata.name,
             version: metadata.resource_version,
@@ -65,7 +69,7 @@ pub struct NodeClaim {
 }
 
 impl From<wire::Object<wire::ClaimSpec>> for NodeClaim {
-    fn from(wire::Object { metadata, spec, status }: wire::Object<wire::ClaimSpec>) -> Self {
+    fn from(wire::Object { metadata, spec, status, .. }: wire::Object<wire::ClaimSpec>) -> Self {
         let lifetime = spec.expire_after.parse::<SignedDuration>().ok();
         Self {
             disruption: status.holds("DisruptionReason").map(|condition| condition.reason.clone()),
@@ -78,7 +82,6 @@ impl From<wire::Object<wire::ClaimSpec>> for NodeClaim {
 }
 
 mod wire {
-
     use jiff::Timestamp;
     use serde::Deserialize;
     use serde::de::IgnoredAny;
@@ -86,8 +89,9 @@ mod wire {
     use crate::model::{MachineTaint, ResourceVersion};
 
     #[derive(Default, Deserialize)]
-    #[serde(default)]
+    #[serde(default, rename_all = "camelCase")]
     pub struct Object<Spec: Default> {
+        pub api_version: String,
         pub metadata: Metadata,
         pub spec: Spec,
         pub status: Status,

@@ -11,7 +11,7 @@ pub struct Health {
 
 impl Health {
     /// Keeps the server unready until [`Self::done`] is called with the same words.
-    pub fn wait_for(&self, what: &'static str) {
+    pub fn require(&self, what: &'static str) {
         self.awaited.send_if_modified(|awaited| awaited.insert(what));
     }
 

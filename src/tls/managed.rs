@@ -64,7 +64,7 @@ impl Manager {
         let mut names = ["", ".svc", ".svc.cluster.local"].map(|it| service.clone() + it).to_vec();
         names.push(NAME.into());
         names.extend_from_slice(more_names);
-        health.wait_for(TRUST);
+        health.require(TRUST);
         let (issuer, published_since) = (None, BTreeMap::new());
         Self { cluster, names, lifetime, serving, health, issuer, published_since }
     }
@@ -133,7 +133,7 @@ impl Manager {
         if facts.is_trusted() {
             self.health.done(TRUST);
         } else {
-            self.health.wait_for(TRUST);
+            self.health.require(TRUST);
         }
         match next_step(facts) {
             Step::Store(wanted) => self.store(secret, &wanted).await?,

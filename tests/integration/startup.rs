@@ -4,10 +4,10 @@ use std::net::TcpListener;
 use std::process::Command;
 
 use anyhow::Result;
-use test_cluster::Cluster;
+use test_cluster::{Cluster, NodeBuilder};
 
 use crate::support::standalone::Standalone;
-use crate::support::warden;
+use crate::support::{STARTUP, released, warden};
 
 /// The one error that the command exits with.
 fn failure(mut command: Command) -> Result<String> {
@@ -52,7 +52,7 @@ fn an_occupied_port_names_its_flag() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_missing_permission_names_the_rule_once_and_heals() -> Result<()> {
+async fn a_missing_permission_names_the_rule_once_spares_the_off_switch_and_heals() -> Result<()> {
     let cluster = Cluster::lease().await?;
     let without_pods = warden().edit_manifests(|objects| {
         for role in objects.iter_mut().filter(|object| object["kind"] == "ClusterRole") {
@@ -65,6 +65,11 @@ async fn a_missing_permission_names_the_rule_once_and_heals() -> Result<()> {
     let (status, body) = warden.get("/readyz").await?;
     assert!(status == 503 && body.contains("Pods"), "{status} {body}");
     assert_eq!(warden.get("/healthz").await?.0, 200);
+
+    // The off switch needs no pods.
+    let held = cluster.register(NodeBuilder::new("held").taint(STARTUP)).await?;
+    warden.set_policy("mode: Release").await?;
+    released(&held, STARTUP).await?;
 
     for role in test_cluster::install_manifests()?.iter().filter(|it| it["kind"] == "ClusterRole") {
         cluster.apply(role).await?;

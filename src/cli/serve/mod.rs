@@ -33,13 +33,13 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         server.start_webhook(&args, cluster.as_ref()).await?;
     }
     if let Some(cluster) = cluster.filter(|_| args.runs(Component::Controller)) {
-        let machines = match &args.machines_kubeconfig {
+        let management = match &args.machines_kubeconfig {
             Some(path) => {
                 Cluster::connect(Some(path), None, None).await.context("--machines-kubeconfig")?
             }
             None => cluster.clone(),
         };
-        server.start_controller(&args, cluster, machines.client);
+        server.start_controller(&args, cluster, management.client);
     }
     server.start_probes(&args).await?;
     server.run(args.shutdown_delay).await.map(|()| ExitCode::SUCCESS)

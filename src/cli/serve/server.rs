@@ -11,6 +11,7 @@ use crate::cli::tasks::{Tasks, terminated};
 use crate::cluster::settings::{self, PolicySource};
 use crate::cluster::{self, Cluster, Election, Leadership, Loaded, Registration};
 use crate::controller::{self, Controller, Events};
+use crate::policy::Mode;
 use crate::telemetry::{self, Health, Metrics};
 use crate::tls::ServingCertificate;
 use crate::tls::directory::Directory;
@@ -18,6 +19,7 @@ use crate::tls::managed::Manager;
 use crate::webhook::listener::{Limits, Listener, Shutdown};
 use crate::webhook::{self, Admitter};
 
+const START: &str = "the start of every part";
 const POLICY: &str = "the policy and the state";
 const LEASE: &str = "the Lease";
 const EXIT: &str = "the end of the shutdown";
@@ -41,7 +43,8 @@ impl Server {
         let (sender, loaded) = watch::channel(Loaded::default());
         let mut tasks = Tasks::default();
         tasks.spawn("policy source", settings::follow(source, state_in, sender, metrics.clone()));
-        health.wait_for(POLICY);
+        health.require(START);
+        health.require(POLICY);
         let (mut first, waiting) = (loaded.clone(), health.clone());
         tokio::spawn(async move {
             if first.wait_for(|loaded| loaded.is_read).await.is_ok() {
@@ -105,21 +108,23 @@ impl Server {
         Ok(serving)
     }
 
-    pub fn start_controller(&mut self, args: &Args, cluster: Cluster, machines: kube::Client) {
+    pub fn start_controller(&mut self, args: &Args, cluster: Cluster, management: kube::Client) {
         let (events, backlog) = Events::new();
         let (sender, observations) = mpsc::channel(controller::BATCH);
         let client = cluster.client.clone();
-        self.health.wait_for(controller::CACHES);
+        self.health.require(controller::CACHES);
         let leadership = if args.leader_elect {
             self.start_election(cluster.clone())
         } else {
             Leadership::uncontested()
         };
         self.tasks.spawn("event poster", controller::post_events(client.clone(), backlog));
-        self.tasks
-            .spawn("watches", cluster::feed(client, machines.clone(), self.loaded.clone(), sender));
-        let controller = Controller::new(cluster, leadership, events, self.metrics.clone())
-            .with_management(machines);
+        self.tasks.spawn(
+            "watches",
+            cluster::feed(client, management.clone(), self.loaded.clone(), sender),
+        );
+        let controller =
+            Controller::new(cluster, management, leadership, events, self.metrics.clone());
         let run = controller.run(self.loaded.clone(), observations, self.health.clone());
         self.tasks.try_spawn("controller", run);
     }
@@ -128,12 +133,18 @@ impl Server {
         let election = Election::new(cluster);
         let leadership = election.leadership();
         let (health, stop) = (self.health.clone(), self.shutdown.draining.clone());
-        health.wait_for(LEASE);
+        health.require(LEASE);
+        let mut loaded = self.loaded.clone();
         self.finishing.spawn("leader election", async move {
-            // A replica with cold caches would hold the Lease and do nothing with it.
-            if stop.run_until_cancelled(health.reached(controller::CACHES)).await.is_some() {
-                election.run(stop, || health.done(LEASE)).await;
+            // A replica with cold caches would hold the Lease and do nothing with it, unless all
+            // gates are to open, which takes only the Nodes.
+            let is_off = |it: &Loaded| it.settings.iter().any(|it| it.mode() == Mode::Release);
+            tokio::select! {
+                () = stop.cancelled() => return,
+                () = health.reached(controller::CACHES) => {}
+                _ = loaded.wait_for(is_off) => {}
             }
+            election.run(stop, || health.done(LEASE)).await;
         });
         leadership
     }
@@ -146,6 +157,7 @@ impl Server {
         let shutdown = Shutdown::default();
         let listener = Listener { tls: None, router, limits: Limits::PLAIN, shutdown };
         self.tasks.spawn("health listener", listener.serve(socket));
+        self.health.done(START);
         Ok(())
     }
 
@@ -156,7 +168,7 @@ impl Server {
             error = self.finishing.first_death() => return Err(error),
             signal = terminated() => signal?,
         }
-        self.health.wait_for(EXIT);
+        self.health.require(EXIT);
         self.shutdown.draining.cancel();
         tracing::info!(delay = ?shutdown_delay, "stopping; a second signal skips the delay");
         // Calls keep coming until every API server has heard that we are going.

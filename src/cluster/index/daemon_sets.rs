@@ -1,7 +1,7 @@
 //! DaemonSets, and how fresh they are.
 
 use super::{Index, List, Touched};
-use crate::cluster::watch::Update;
+use crate::cluster::watch::{Unreadable, Update};
 use crate::model::{ResourceVersion, Workload};
 
 /// A Node's event can overtake that of an earlier DaemonSet. A consistent list, begun after a Node
@@ -64,12 +64,13 @@ impl Index {
                 self.freshness.reached = self.freshness.reached.max(version);
                 self.put_daemon_set(daemon_set)
             }
-            Update::Unreadable(version) => {
+            Update::Unreadable(Unreadable { id, version, exists: true, .. }) => {
+                self.lists.daemon_sets.note(|| id);
                 self.freshness.reached = self.freshness.reached.max(version);
                 false
             }
-            Update::Deleted(daemon_set) => {
-                self.daemon_sets.retain(|known| known.id != daemon_set.id);
+            Update::Deleted(Workload { id, .. }) | Update::Unreadable(Unreadable { id, .. }) => {
+                self.daemon_sets.retain(|known| known.id != id);
                 true
             }
             Update::Listed => {

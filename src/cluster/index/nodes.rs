@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::{Index, List, Touched};
-use crate::cluster::watch::Update;
+use crate::cluster::watch::{Unreadable, Update};
 use crate::model::{CsiNode, Node, Sighting};
 use crate::rules::disruption::{self, Disruption, Moment};
 
@@ -38,7 +38,13 @@ impl Index {
                 touched.extend(self.put_node(node, sighting, moment));
                 touched
             }
-            Update::Unreadable(_) => Vec::new(),
+            Update::Unreadable(Unreadable { name, exists: true, .. }) => {
+                self.lists.nodes.note(|| name);
+                Vec::new()
+            }
+            Update::Unreadable(Unreadable { name, version, .. }) => {
+                self.remove_node(&name, Timestamp::MAX, Moment { version, seen: now })
+            }
             Update::Deleted(node) => {
                 self.nodes_reached = node.version;
                 let (name, moment) =
@@ -107,8 +113,10 @@ impl Index {
                 return None;
             }
             Update::Seen(CsiNode { name, drivers }, ..) => (self.key(&name), drivers),
-            Update::Unreadable(_) => return None,
-            Update::Deleted(CsiNode { name, .. }) => (self.key(&name), Vec::new()),
+            Update::Unreadable(Unreadable { exists: true, .. }) => return None,
+            Update::Deleted(CsiNode { name, .. }) | Update::Unreadable(Unreadable { name, .. }) => {
+                (self.key(&name), Vec::new())
+            }
             Update::Listed => {
                 self.lists.has_csi_nodes = true;
                 return Some(Touched::Everything);

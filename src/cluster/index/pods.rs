@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::{Entry, Index, List, Touched};
-use crate::cluster::watch::Update;
+use crate::cluster::watch::{Unreadable, Update};
 use crate::model::{Owner, PlacedPod, Pod, ResourceVersion};
 use crate::rules::disruption::{self, Moment};
 
@@ -19,7 +19,16 @@ impl Index {
                 return None;
             }
             Update::Seen(placed, sighting, _) => (placed, Some(sighting)),
-            Update::Unreadable(_) => return None,
+            Update::Unreadable(Unreadable { id, exists: true, .. }) => {
+                self.lists.pods.note(|| id);
+                return None;
+            }
+            Update::Unreadable(Unreadable { id, version, .. }) => {
+                let (node, pod) = self.by_node.iter().find_map(|(name, entry)| {
+                    Some((name.to_string(), *entry.pods.iter().find(|pod| pod.id == id)?))
+                })?;
+                (PlacedPod { node: Some(node), pod, version }, None)
+            }
             Update::Deleted(placed) => (placed, None),
             Update::Listed => {
                 let shown = self.lists.pods.complete();

@@ -2,6 +2,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::cluster::watch::Unreadable;
 use crate::model::Sighting;
 
 fn version(number: u32) -> ResourceVersion {
@@ -91,6 +92,33 @@ fn pods_that_vanished_in_a_gap_count_once_whichever_list_ends_first() {
         assert_eq!(pods_lost(&touched), [1]);
         assert!(index.by_node.is_empty());
     }
+}
+
+#[test]
+fn what_was_known_of_an_unreadable_object_outlasts_a_relist_but_not_its_deletion() {
+    fn unreadable<T>(name: &str, uid: &str, exists: bool) -> Update<T> {
+        let (name, id) = (name.into(), ObjectId::new("", uid));
+        Update::Unreadable(Unreadable { name, id, version: version(9), exists })
+    }
+    fn relist<T>(index: &mut Index, wrap: fn(Update<T>) -> Observation, name: &str, uid: &str) {
+        for update in [Update::Listing, unreadable(name, uid, true), Update::Listed] {
+            index.apply(wrap(update));
+        }
+    }
+    let mut index = synced();
+    index.apply(Observation::Node(watched(node("a"), 1)));
+    index.apply(Observation::Pod(watched(pod("p", "a", "DaemonSet"), 2)));
+    index.apply(Observation::DaemonSet(watched(daemon_set(0), 3)));
+    relist(&mut index, Observation::Node, "a", "a");
+    relist(&mut index, Observation::Pod, "", "p");
+    relist(&mut index, Observation::DaemonSet, "d", "");
+    let facts = index.facts("a").unwrap();
+    assert_eq!((facts.pods.len(), facts.daemon_sets.len()), (1, 1));
+
+    index.apply(Observation::Node(unreadable("a", "a", false)));
+    index.apply(Observation::Pod(unreadable("", "p", false)));
+    index.apply(Observation::DaemonSet(unreadable("d", "", false)));
+    assert!(index.by_node.is_empty() && index.daemon_sets.is_empty());
 }
 
 #[test]

@@ -19,7 +19,7 @@ pub fn check(settings: &Settings, request: &Request<'_>) -> Result<bool, String>
     json_patch::patch(&mut after, &patch).map_err(|error| format!("it does not apply: {error}"))?;
 
     let patched = serde_json::value::to_raw_value(&after).map_err(|error| error.to_string())?;
-    let again = Request { object: Some(&patched), ..request.clone() };
+    let again = Request { object: Some(&*patched), ..request.clone() };
     let more = mutate(Some(settings), &again, Timestamp::UNIX_EPOCH).patch;
     if !more.is_empty() {
         return Err(format!("a second call patches more: {more:?}"));

@@ -68,10 +68,22 @@ async fn a_failed_write_is_tried_again_and_counted_by_its_kind() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_release_that_admission_undoes_is_a_denial() -> Result<()> {
+    let (cluster, proxy, warden) = behind_proxy().await?;
+    proxy.inject(PATCH, Fault::KeepTaints, usize::MAX);
+    let kubelet = cluster.register(NodeBuilder::new("kept")).await?;
+    let event = cluster.event("Node", "kept", "RemovalDenied").await?;
+    assert!(event.message.unwrap().contains("admission put the taint back"));
+    assert_eq!(warden.metric("taintwarden_taint_removals_total", &[]).await?, 0.0);
+    proxy.heal();
+    released(&kubelet, STARTUP).await.map(drop)
+}
+
+#[tokio::test]
 async fn nothing_opens_on_daemon_sets_that_may_be_stale() -> Result<()> {
     let (cluster, proxy, warden) = behind_proxy().await?;
     for (name, fault) in
-        [("forbidden", Fault::Status(403)), ("slow", Fault::Delay(Duration::from_secs(3)))]
+        [("forbidden", Fault::Status(403)), ("slow", Fault::Delay(Duration::from_hours(1)))]
     {
         proxy.inject(LIST, fault, usize::MAX);
         let kubelet = cluster.register(NodeBuilder::new(name)).await?;

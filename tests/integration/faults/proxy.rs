@@ -36,6 +36,8 @@ pub enum Fault {
     LoseAnswer,
     /// Passes a patch on without its `test` operations, as a build without the guard would send it.
     StripGuard,
+    /// Passes a patch on without its change of taints, as if admission had put them back.
+    KeepTaints,
 }
 
 pub struct Proxy {
@@ -155,7 +157,7 @@ async fn answer(State(shared): State<Arc<Shared>>, request: Request) -> Response
         Some(Fault::Delay(delay)) => tokio::time::sleep(delay).await,
         _ => {}
     }
-    let answer = pass_on(&shared, request, matches!(fault, Some(Fault::StripGuard))).await;
+    let answer = pass_on(&shared, request, fault).await;
     match answer {
         Ok(_) if matches!(fault, Some(Fault::LoseAnswer)) => failure(500),
         Ok(answer) => answer,
@@ -163,14 +165,17 @@ async fn answer(State(shared): State<Arc<Shared>>, request: Request) -> Response
     }
 }
 
-async fn pass_on(shared: &Shared, request: Request, strips_guard: bool) -> Result<Response> {
+async fn pass_on(shared: &Shared, request: Request, fault: Option<Fault>) -> Result<Response> {
     let connect = || shared.cluster.client_as_service_account(NAMESPACE, "taintwarden");
     let upstream = shared.upstream.get_or_try_init(connect).await?;
     let (mut head, body) = request.into_parts();
     let mut body = body.collect().await?.to_bytes().to_vec();
-    if strips_guard {
+    if let Some(fault @ (Fault::StripGuard | Fault::KeepTaints)) = fault {
         let mut operations: Vec<Value> = serde_json::from_slice(&body)?;
-        operations.retain(|operation| operation["op"] != "test");
+        operations.retain(|operation| match fault {
+            Fault::StripGuard => operation["op"] != "test",
+            _ => operation["op"] == "test" || operation["path"] != "/spec/taints",
+        });
         body = serde_json::to_vec(&operations)?;
     }
     head.headers.remove("host");

@@ -163,7 +163,7 @@ subjects: [{{kind: ServiceAccount, namespace: {NAMESPACE}, name: taintwarden}}]"
     };
     csi_node(&["other.example.com"]).await?;
     let kubelet = stage.cluster.join(node("csi")).await?;
-    stage.warden.wait_for_log("watching again").await?;
+    stage.warden.wait_for_log("able to watch csinodes again").await?;
     stage.blocked("csi", "csi:disk.example.com").await?;
     csi_node(&["other.example.com", "disk.example.com"]).await?;
     opened(&kubelet, "csi", "ready").await.map(drop)

@@ -10,10 +10,10 @@ use kube::api::{DeleteParams, ListParams};
 use serde_json::json;
 use test_cluster::{Kubelet, eventually, eventually_ok};
 
-use super::stage::{DAEMONS, Stage, gate, node, opened, release_time, time_added};
+use super::stage::{DAEMONS, Stage, gate, node, opened, release_time, taint, time_added};
 
 const TIMEOUTS: &str = "taintwarden_taint_timeouts_total";
-const READINESS: i64 = 12;
+const READINESS: i64 = 24;
 
 async fn timed_out_condition(kubelet: &Kubelet, status: &str) -> Result<String> {
     eventually_ok(&format!("StartupGateTimedOut to be {status}"), || async {
@@ -62,10 +62,11 @@ async fn each_hold_times_out_once_and_on_time_though_the_controller_is_killed() 
 
     let is_half_way = || Timestamp::now().as_second() >= start + READINESS / 2;
     eventually("half the timeout to pass", async || is_half_way().then_some(())).await?;
+    taint(&flapping, "flapping").await?;
     stage.warden.restart().await?;
     let due = Timestamp::now().as_second().max(start + READINESS);
     let record = opened(&flapping, "flapping", "timeout").await?;
-    // A clock that began again at the restart would run at least six seconds longer.
+    // A clock that began again at the restart would run at least twelve seconds longer.
     let opened_at = release_time(&record)?.as_second();
     ensure!((start + READINESS..=due + 4).contains(&opened_at), "due at {due}: {opened_at}");
     ensure!(!churn.is_finished(), "the pod was not recreated throughout");

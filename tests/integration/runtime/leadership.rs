@@ -8,7 +8,7 @@ use kube::Api;
 use test_cluster::{Cluster, Kubelet, NAMESPACE, NodeBuilder, Warden};
 
 use super::{apply_role, leads, stands_by};
-use crate::support::{STARTUP, installed, released, taint_keys};
+use crate::support::{STARTUP, active, impatient_warden, installed, released, taint_keys};
 
 const REMOVALS: &str = "taintwarden_taint_removals_total";
 const LEASE: Duration = Duration::from_secs(15);
@@ -70,7 +70,9 @@ async fn a_killed_leader_is_succeeded_when_its_lease_ends_and_no_sooner() -> Res
 
 #[tokio::test]
 async fn a_leader_that_wakes_after_its_lease_writes_nothing() -> Result<()> {
-    let (cluster, sleeper) = installed().await?;
+    let cluster = Cluster::lease().await?;
+    let sleeper = impatient_warden().start(&cluster).await?;
+    active(&sleeper, "startup").await?;
     let successor = sleeper.add_replica().await?;
     successor.take_webhooks().await?;
     sleeper.signal("STOP")?;

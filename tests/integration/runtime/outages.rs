@@ -14,7 +14,6 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use kube::api::PostParams;
-use serde_json::json;
 use test_cluster::{Cluster, NodeBuilder, Service, Warden, eventually};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -50,12 +49,8 @@ async fn restart_in_turn(replicas: &mut [Warden]) -> Result<()> {
 #[tokio::test]
 async fn restarts_and_a_rotation_during_500_node_creations_miss_no_taint() -> Result<()> {
     let cluster = Cluster::lease().await?;
-    // A busy test machine must not pass for an outage.
-    let patient = self_managed().edit_manifests(|objects| {
-        let webhooks = objects.iter_mut().filter_map(|it| it.get_mut("webhooks")?.as_array_mut());
-        webhooks.flatten().for_each(|webhook| webhook["timeoutSeconds"] = json!(30));
-    });
-    let first = patient.args(["--tls-lifetime=30s", "--shutdown-delay=1s"]).start(&cluster).await?;
+    let args = ["--tls-lifetime=30s", "--shutdown-delay=1s"];
+    let first = self_managed().args(args).start(&cluster).await?;
     let old_expiry = first.metric(EXPIRY, &[]).await?;
     let mut replicas = [first.add_replica().await?, first];
     for replica in &replicas {

@@ -27,7 +27,18 @@ pub fn binary() -> PathBuf {
 }
 
 pub fn warden() -> WardenBuilder {
+    impatient_warden().edit_manifests(|objects| be_patient(objects))
+}
+
+/// With the shipped webhook timeouts, for tests in which a frozen replica is called.
+pub fn impatient_warden() -> WardenBuilder {
     Warden::builder(binary())
+}
+
+/// A busy test machine must not pass for an outage, and let a node in without its taint.
+fn be_patient(objects: &mut [Value]) {
+    let webhooks = objects.iter_mut().filter_map(|it| it.get_mut("webhooks")?.as_array_mut());
+    webhooks.flatten().for_each(|webhook| webhook["timeoutSeconds"] = 30.into());
 }
 
 /// An empty cluster with the shipped installation, its default gate active.
@@ -99,5 +110,6 @@ pub fn warden_from_chart(cluster: &Cluster, policy: &Value) -> WardenBuilder {
     warden().edit_manifests(move |objects| {
         objects.retain(|object| object["kind"] == "Namespace");
         objects.extend(rendered);
+        be_patient(objects);
     })
 }

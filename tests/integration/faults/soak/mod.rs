@@ -23,7 +23,7 @@ use self::checker::{LAST, Seen, TIMEOUT};
 use self::lifetime::Lives;
 use super::proxy::{Call, Fault, Proxy};
 use super::{LIST, PATCH};
-use crate::support::{active, warden};
+use crate::support::{active, impatient_warden, warden};
 
 const CONCURRENT_NODES: u64 = 8;
 
@@ -175,8 +175,11 @@ async fn through_every_fault_no_promise_is_broken() -> Result<()> {
     let cluster = api_server().await?;
     let proxy = Proxy::start(&cluster).await?;
     let (lives, checker) = stage(&cluster).await?;
-    let first =
-        warden().kubeconfig(&proxy.kubeconfig).policy(&policy(&mut rng)).start(&cluster).await?;
+    let first = impatient_warden()
+        .kubeconfig(&proxy.kubeconfig)
+        .policy(&policy(&mut rng))
+        .start(&cluster)
+        .await?;
     active(&first, "startup").await?;
     let second = first.add_replica().await?;
     let mut chaos =
@@ -212,6 +215,7 @@ async fn through_every_fault_no_promise_is_broken() -> Result<()> {
     println!("seed {seed}: {} lifetimes, {tally:?}, memory {:?}", count.get(), chaos.memory());
     assert_eq!(tally.gated + tally.ungated, count.get(), "the checker missed a node");
     assert!(tally.released > 0, "{tally:?}");
+    assert!(!proxy.hits(PATCH).is_empty(), "no write met a fault");
     Ok(())
 }
 
