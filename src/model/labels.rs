@@ -1,10 +1,11 @@
 //! A compact, read-only set of labels.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::object::Text;
 
 /// No valid label holds this character.
 const SEPARATOR: char = '\0';
@@ -35,10 +36,6 @@ impl Labels {
 
 impl<'de> Deserialize<'de> for Labels {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        /// Borrowed from the input, unless it has an escape.
-        #[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-        struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
         let map = Option::<BTreeMap<Text, Text>>::deserialize(deserializer)?;
         let parts = || map.iter().flatten().flat_map(|(key, value)| [&key.0, &value.0]);
         let mut packed = String::with_capacity(parts().map(|part| part.len() + 1).sum());

@@ -5,9 +5,6 @@ use serde::Deserialize;
 
 use super::{Annotations, Labels, Records, ResourceVersion, Sighting, Since, Taint, names};
 
-/// Only annotations under these prefixes are kept.
-const KEPT_ANNOTATIONS: [&str; 2] = ["taintwarden.io/", "cluster.x-k8s.io/"];
-
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(from = "wire::Node")]
 pub struct Node {
@@ -17,7 +14,7 @@ pub struct Node {
     pub created: Timestamp,
     pub deleting: bool,
     pub labels: Labels,
-    /// `None` while the Node has no annotations at all, which a patch must know.
+    /// Only ours and Cluster API's. `None` while there are none at all, which a patch must know.
     pub annotations: Option<Annotations>,
     pub taints: Vec<Taint>,
     pub cordoned: bool,
@@ -85,7 +82,6 @@ impl Node {
 impl From<wire::Node> for Node {
     fn from(wire::Node { metadata, spec, status }: wire::Node) -> Self {
         let created = metadata.creation_timestamp.unwrap_or_default();
-        let is_kept = |key: &str| KEPT_ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix));
         let conditions = status.conditions.into_iter().map(|condition| Condition {
             message: condition.message.filter(|_| condition.kind == names::TIMED_OUT_CONDITION),
             kind: condition.kind.into(),
@@ -100,9 +96,7 @@ impl From<wire::Node> for Node {
             created,
             deleting: metadata.deletion_timestamp.is_some(),
             labels: metadata.labels,
-            annotations: metadata
-                .annotations
-                .map(|all| all.into_iter().filter(|(key, _)| is_kept(key)).collect()),
+            annotations: metadata.annotations,
             taints: spec.taints,
             cordoned: spec.unschedulable,
             provider_id: spec.provider_id,
@@ -163,7 +157,7 @@ pub(super) mod wire {
     use serde::de::IgnoredAny;
     use serde::{Deserialize, Deserializer};
 
-    use crate::model::object::or_default;
+    use crate::model::object::{Text, or_default};
     use crate::model::{Annotations, Labels, ResourceVersion, Taint};
 
     #[derive(Default, Deserialize)]
@@ -191,7 +185,19 @@ pub(super) mod wire {
         pub creation_timestamp: Option<Timestamp>,
         pub deletion_timestamp: Option<IgnoredAny>,
         pub labels: Labels,
+        #[serde(deserialize_with = "kept_annotations")]
         pub annotations: Option<Annotations>,
+    }
+
+    fn kept_annotations<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Option<Annotations>, D::Error> {
+        const PREFIXES: [&str; 2] = ["taintwarden.io/", "cluster.x-k8s.io/"];
+        let keep = |(Text(key), Text(value))| {
+            PREFIXES.iter().any(|it| key.starts_with(it)).then(|| (key.into(), value.into()))
+        };
+        let all = Option::<BTreeMap<Text, Text>>::deserialize(deserializer)?;
+        Ok(all.map(|all| all.into_iter().filter_map(keep).collect()))
     }
 
     #[derive(Default, Deserialize)]

@@ -1,5 +1,6 @@
 //! What all Kubernetes objects share.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -37,6 +38,10 @@ impl From<Option<String>> for ResourceVersion {
         Self(text.and_then(|text| text.parse().ok()).unwrap_or_default())
     }
 }
+
+/// Text that is borrowed from the input, unless it has an escape.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+pub(super) struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 /// Reads `null` as Kubernetes does: like a field that is not there.
 pub(super) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
