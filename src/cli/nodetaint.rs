@@ -77,7 +77,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (_unchanging, loaded) =
         watch::channel(Loaded { is_read: true, settings, ..Loaded::default() });
 
-    logs::init(args.log_level, logs::Format::Text);
+    let _logs = logs::init(args.log_level, logs::Format::Text);
     let cluster = Cluster::connect(None, None, None).await?;
     let listener = args.bind_address.listen("--bind-address").await?;
     let (taint, annotation) = (&args.node_taint, &args.daemonset_annotation);

@@ -15,7 +15,7 @@ use crate::cluster::settings::PolicySource;
 use crate::telemetry;
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    telemetry::logs::init(args.log_level, args.log_format);
+    let _logs = telemetry::logs::init(args.log_level, args.log_format);
     let cluster = if args.needs_cluster() { Some(args.connection.open().await?) } else { None };
     let source = match (&args.policy, &cluster) {
         (None, Some(cluster)) => {
