@@ -1,10 +1,16 @@
 //! How commands print: as kubectl does, and never with a panic on a closed pipe.
 
+use std::fmt::Display;
 use std::io::{self, Write};
+use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
 use comfy_table::{Table, presets};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use jiff::SignedDuration;
 use serde::Serialize;
+
+use crate::model::{Brief, Printable};
 
 pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const WARN: Style = AnsiColor::Yellow.on_default();
@@ -37,12 +43,12 @@ impl Format {
 }
 
 /// Prints lines to standard output. Styles are dropped unless it is a terminal without `NO_COLOR`,
-/// so text from outside must have gone through [`crate::model::Printable`].
+/// so text from outside must have gone through [`Printable`].
 pub fn print(text: &str) -> io::Result<()> {
     writeln!(anstream::stdout(), "{}", text.trim_end())
 }
 
-pub fn styled(style: Style, text: impl std::fmt::Display) -> String {
+pub fn styled(style: Style, text: impl Display) -> String {
     format!("{style}{text}{style:#}")
 }
 
@@ -69,7 +75,7 @@ pub fn width() -> usize {
 }
 
 /// Text from anywhere, escaped, and broken between words. Later lines line up behind `lead`.
-pub fn paragraph(lead: &str, text: impl std::fmt::Display, width: usize) -> String {
+pub fn paragraph(lead: &str, text: impl Display, width: usize) -> String {
     let hanging = " ".repeat(textwrap::core::display_width(lead));
     // A name or an image stays in one piece, to be copied.
     let options = textwrap::Options::new(width)
@@ -77,5 +83,32 @@ pub fn paragraph(lead: &str, text: impl std::fmt::Display, width: usize) -> Stri
         .subsequent_indent(&hanging)
         .word_splitter(textwrap::WordSplitter::NoHyphenation)
         .break_words(false);
-    textwrap::fill(&crate::model::Printable(text).to_string(), options)
+    textwrap::fill(&Printable(text).to_string(), options)
+}
+
+/// A line of progress. A closed standard error must not stop the work half way.
+pub fn tell(line: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", Printable(line));
+}
+
+pub fn warn(line: impl Display) {
+    let _ = writeln!(anstream::stderr(), "{} {}", styled(WARN, "warning:"), Printable(line));
+}
+
+/// A bar that shows only on a terminal, and leaves nothing behind.
+pub fn progress(length: usize, message: &'static str) -> ProgressBar {
+    let style = ProgressStyle::with_template("  [{bar:24}] {pos}/{len} {wide_msg}");
+    ProgressBar::new(length as u64)
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> "))
+        .with_message(message)
+        .with_finish(ProgressFinish::AndClear)
+}
+
+/// `1 node`, `2 nodes`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub fn brief(duration: Duration) -> Brief {
+    Brief(duration.try_into().unwrap_or(SignedDuration::MAX))
 }

@@ -10,10 +10,10 @@ use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
 
-use super::connection::Connection;
+use super::connection::{Connection, PolicyName};
 use super::intervention::nodes::{self, Opened, Outcome};
-use super::intervention::{Consent, PolicyName, conclude, count, warn};
-use super::output::{Format, table};
+use super::intervention::{Consent, conclude};
+use super::output::{Format, count, table, warn};
 use crate::cluster::call;
 use crate::model::{Brief, Node, Printable, ReleaseReason};
 use crate::policy::Mode;

@@ -18,10 +18,10 @@ use tokio::time::Instant;
 
 use self::report::{Report, Stage};
 use self::target::Target;
-use super::connection::Connection;
+use super::connection::{Connection, PolicyName};
 use super::input;
-use super::intervention::{Consent, PolicyName, brief, conclude, count, duration, tell};
-use super::output::{self, Format};
+use super::intervention::{Consent, conclude, duration};
+use super::output::{self, Format, brief, count, tell};
 use crate::policy::Mode;
 use crate::rules::Settings;
 

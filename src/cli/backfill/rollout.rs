@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::target::Target;
-use crate::cli::intervention::{brief, progress};
+use crate::cli::output::{brief, progress};
 use crate::cluster::call;
 use crate::model::{Workload, WorkloadKind};
 

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::rollout::Rollout;
-use crate::cli::intervention::warn;
+use crate::cli::output::warn;
 use crate::cluster::watch::{self, Source, Update};
 use crate::cluster::{NAME, call};
 use crate::model::{Toleration, Workload, WorkloadKind, names};

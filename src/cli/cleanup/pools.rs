@@ -4,7 +4,7 @@ use kube::Client;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::cli::intervention::warn;
+use crate::cli::output::warn;
 use crate::cluster::watch::{Source, Update, list};
 use crate::cluster::{CallError, served};
 use crate::model::Taint;

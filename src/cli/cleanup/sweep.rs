@@ -10,7 +10,7 @@ use kube::Client;
 use tokio::time::Instant;
 
 use crate::cli::intervention::nodes::{self, Listing, Outcome};
-use crate::cli::intervention::{brief, count, tell};
+use crate::cli::output::{brief, count, tell};
 use crate::rules::intervention::Order;
 
 const PAUSE: Duration = Duration::from_millis(500);

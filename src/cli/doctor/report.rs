@@ -2,8 +2,7 @@
 
 use serde::Serialize;
 
-use crate::cli::intervention::count;
-use crate::cli::output::{BAD, GOOD, STRONG, WARN, paragraph, styled};
+use crate::cli::output::{BAD, GOOD, STRONG, WARN, count, paragraph, styled};
 use crate::rules::checkup::{Facts, Finding, Severity};
 
 #[derive(Serialize)]

@@ -9,9 +9,8 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
 
-use super::connection::Connection;
+use super::connection::{Connection, PolicyName};
 use super::inspection::in_force;
-use super::intervention::PolicyName;
 use super::output::{self, Format};
 use crate::cluster::snapshot;
 use crate::policy::Mode;

@@ -13,6 +13,7 @@ use kube::api::GetParams;
 use kube::core::Request;
 use serde::Serialize;
 
+use crate::cli::output::progress;
 use crate::cluster::nodes::{self, WriteError};
 use crate::cluster::watch::{self, Source, Update};
 use crate::cluster::{CallError, call};
@@ -124,7 +125,7 @@ pub fn has_work(order: Order<'_>, node: &Node) -> bool {
 }
 
 pub async fn carry_out(client: &Client, order: Order<'_>, nodes: Vec<Node>) -> Outcome {
-    let bar = super::progress(nodes.len(), "nodes");
+    let bar = progress(nodes.len(), "nodes");
     // Thousands of nodes must not each wait out an API server that has gone.
     let is_cut_off = Cell::new(false);
     let visit = async |node: Node| {

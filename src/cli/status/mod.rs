@@ -8,9 +8,8 @@ use std::process::ExitCode;
 
 use jiff::Timestamp;
 
-use super::connection::Connection;
+use super::connection::{Connection, PolicyName};
 use super::inspection::in_force;
-use super::intervention::PolicyName;
 use super::output::{self, Format};
 use crate::cluster::{Cluster, Index, Loaded, snapshot};
 use crate::rules::diagnosis::{self, Overview};

@@ -6,8 +6,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use crate::cli::inspection::{age, deadline, sections, warnings};
-use crate::cli::intervention::count;
-use crate::cli::output::{BAD, FAINT, GOOD, STRONG, WARN, paragraph, styled, table};
+use crate::cli::output::{BAD, FAINT, GOOD, STRONG, WARN, count, paragraph, styled, table};
 use crate::model::{Printable, ReleaseReason};
 use crate::rules::diagnosis::{GateSummary, HeldNode, HoldState, Overview, some_of};
 
