@@ -3,53 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde_json::Value;
-
-use super::component::CommandLine;
+use super::server::{NAME, Server};
 use super::{Facts, Finding, Fix, Id, Installation, Shell};
 use crate::policy::{OnTimeout, Policy};
 use crate::rules::webhook_rules::Configuration;
-
-const NAME: &str = "taintwarden";
-
-/// How the server is run, as its Deployment says.
-pub struct Server {
-    pub service_account: String,
-    /// The Secret with the serving certificate.
-    pub secret: String,
-    pub manages_certificate: bool,
-    pub elects: bool,
-    pub has_local_machines: bool,
-}
-
-impl Server {
-    /// Without a Deployment it runs elsewhere, and only what every server needs is asked of it.
-    pub fn of(deployment: Option<&Value>) -> Self {
-        let at = |path| deployment?.pointer(path);
-        let command = deployment.map(|it| CommandLine::of(it, 0)).unwrap_or_default();
-        let list = |path| at(path).and_then(Value::as_array).into_iter().flatten();
-        let setting = |flag: &'static str, variable: &str| {
-            let mut variables = list("/spec/template/spec/containers/0/env");
-            let variable = variables.find(|it| it.get("name").is_some_and(|it| it == variable));
-            command.values(flag).last().or_else(|| variable?.get("value")?.as_str())
-        };
-        let tls_dir = setting("--tls-dir", "TAINTWARDEN_TLS_DIR");
-        let mut mounts = list("/spec/template/spec/containers/0/volumeMounts");
-        let mount = mounts.find(|it| it.get("mountPath").and_then(Value::as_str) == tls_dir);
-        let mut volumes = list("/spec/template/spec/volumes");
-        let volume = mount.and_then(|mount| volumes.find(|it| it.get("name") == mount.get("name")));
-        let secret = volume.and_then(|it| it.pointer("/secret/secretName")?.as_str());
-        let account = at("/spec/template/spec/serviceAccountName").and_then(Value::as_str);
-        Self {
-            service_account: account.unwrap_or(NAME).into(),
-            secret: secret.unwrap_or("taintwarden-tls").into(),
-            manages_certificate: deployment.is_some() && tls_dir.is_none(),
-            elects: setting("--leader-elect", "TAINTWARDEN_LEADER_ELECT") != Some("false"),
-            has_local_machines: setting("--machines-kubeconfig", "TAINTWARDEN_MACHINES_KUBECONFIG")
-                .is_none(),
-        }
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Permission {

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::evidence::{Evidence, has_reason};
 use super::pod_cause::pod_cause;
-use super::whole::{Evidence, has_reason};
 use crate::model::{Brief, Node, Workload};
 use crate::rules::gate::{Need, Progress, Subject};
 use crate::rules::placement::{self, Misfit};

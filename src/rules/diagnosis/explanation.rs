@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::cause::{Cause, cause};
+use super::evidence::{Evidence, has_reason};
 use super::held::{Held, HoldState, held};
 use super::timeline::{Timeline, timeline};
-use super::whole::{Evidence, has_reason};
 use crate::model::{Node, Release, Taint, Workload, whole_second};
 use crate::policy::{Gate, Mode};
 use crate::rules::Settings;
@@ -147,7 +147,7 @@ impl Case<'_> {
     fn bare(&self, name: &str, standing: Standing) -> GateExplanation {
         let is_due =
             matches!(standing, Standing::Held(Held { state: HoldState::Releasable { .. }, .. }));
-        let node = super::whole::id(None, Some(&self.facts.node.uid));
+        let node = super::evidence::id(None, Some(&self.facts.node.uid));
         let denial = self.evidence.last_event(node, |it| is_due && has_reason(it, "RemovalDenied"));
         GateExplanation {
             name: name.to_owned(),

@@ -4,18 +4,18 @@
 //! serialize to is the output of `status` and `explain`, and so a public contract.
 
 mod cause;
+mod evidence;
 mod explanation;
 mod held;
 mod overview;
 mod pod_cause;
 mod timeline;
-mod whole;
 
+pub use evidence::{Evidence, is_meant_for};
 pub use explanation::{Explanation, GateExplanation, Requirement, Standing, explain};
 pub use held::{Deadline, Held, HoldState};
 pub use overview::{GateSummary, HeldNode, Overview, mode_notice, overview};
 pub use timeline::{Lane, LaneKind, Timeline};
-pub use whole::{Evidence, is_meant_for};
 
 /// The first few names, and how many more there are.
 pub fn some_of(names: &[String], shown: usize) -> String {

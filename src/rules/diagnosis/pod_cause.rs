@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{
 };
 
 use super::cause::{Cause, describe_node};
-use super::whole::{Evidence, condition, has_ended, has_reason, id, is_bound};
+use super::evidence::{Evidence, condition, has_ended, has_reason, id, is_bound};
 use crate::model::Node;
 
 const PULL_FAILURES: [&str; 4] =

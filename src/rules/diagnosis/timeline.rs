@@ -4,8 +4,8 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 use serde::Serialize;
 
+use super::evidence::{Evidence, created, is_bound, time, true_since};
 use super::explanation::{GateExplanation, Requirement, Standing, daemon_set_of};
-use super::whole::{Evidence, created, is_bound, time, true_since};
 use crate::model::{ReleaseReason, later};
 use crate::rules::gate::{Facts, Progress, Subject};
 
