@@ -17,8 +17,10 @@ mod patch;
 pub mod placement;
 pub mod propagation;
 mod settings;
+pub mod shell;
 pub mod state;
 pub mod tolerations;
 pub mod webhook_rules;
+pub mod wording;
 
 pub use settings::Settings;

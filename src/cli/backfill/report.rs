@@ -6,6 +6,7 @@ use super::rollout::Strategy;
 use super::target::Target;
 use crate::cli::output::{BAD, FAINT, GOOD, styled, table};
 use crate::model::{Printable, Toleration};
+use crate::rules::shell;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -99,7 +100,7 @@ fn table_of<'a>(
     last: impl Fn(&Row) -> String,
 ) -> String {
     let cells = |row: &Row| {
-        let name = format!("{}/{}", row.kind.to_lowercase(), Printable(&row.name));
+        let name = shell::object(&row.kind, Printable(&row.name));
         [Printable(&row.namespace).to_string(), name, row.pods.to_string(), last(row)]
     };
     let header = ["NAMESPACE", "NAME", "PODS", last_header].map(String::from);

@@ -11,6 +11,7 @@ use super::target::Target;
 use crate::cli::output::{brief, progress};
 use crate::cluster::call;
 use crate::model::{Workload, WorkloadKind};
+use crate::rules::shell;
 
 const PAUSE: Duration = Duration::from_millis(500);
 
@@ -87,7 +88,7 @@ pub async fn wait(client: &Client, target: &Target, timeout: Duration) -> anyhow
     let Workload { kind, namespace, name, .. } = &target.workload;
     let (api, start) = (target.api(client), Instant::now());
     let bar = progress(0, "pods updated");
-    let look = format!("`kubectl -n {namespace} describe {}/{name}`", resource_name(*kind));
+    let look = format!("`kubectl -n {namespace} describe {}`", shell::object(kind, name));
     loop {
         let state = match call(api.get_opt(name)).await {
             Ok(None) => bail!("{target} was deleted during its rollout"),
@@ -114,10 +115,6 @@ pub async fn wait(client: &Client, target: &Target, timeout: Duration) -> anyhow
         );
         tokio::time::sleep(PAUSE).await;
     }
-}
-
-fn resource_name(kind: WorkloadKind) -> String {
-    kind.to_string().to_lowercase()
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams};
 use serde_json::json;
 
 use crate::cluster::{CallError, Cluster, NAME, call, served, state};
+use crate::rules::shell;
 use crate::rules::state::STOP_KEY;
 
 const ADMISSION: &str = "admissionregistration.k8s.io";
@@ -27,7 +28,7 @@ pub struct Object {
 
 impl Object {
     fn new(api: Api<DynamicObject>, resource: &ApiResource, name: &'static str) -> Self {
-        Self { api, name, title: format!("{}/{name}", resource.kind.to_lowercase()) }
+        Self { api, name, title: shell::object(&resource.kind, name) }
     }
 
     /// Gives the title if there was something to delete.

@@ -24,11 +24,12 @@ use super::probes;
 use crate::cluster::{NAME, call, registration};
 use crate::model::{Workload, WorkloadKind, later};
 use crate::policy::Policy;
+use crate::rules::checkup::Installation;
 use crate::rules::checkup::component::{Component, Role};
 use crate::rules::checkup::permissions::{self, Permission, Target};
 use crate::rules::checkup::server::{Lease, Server};
 use crate::rules::checkup::webhook::Webhook;
-use crate::rules::checkup::{Installation, Shell};
+use crate::rules::shell::Shell;
 use crate::rules::webhook_rules::Configuration;
 
 /// What shows that taintwarden is installed.

@@ -28,7 +28,8 @@ use crate::cluster::{self, CallError, Cluster, Loaded, snapshot};
 use crate::policy::Policy;
 use crate::rules::Settings;
 use crate::rules::checkup::permissions::Target;
-use crate::rules::checkup::{self, Facts, Shell};
+use crate::rules::checkup::{self, Facts};
+use crate::rules::shell::Shell;
 use crate::rules::state::State;
 
 #[derive(clap::Args)]

@@ -9,12 +9,12 @@ use crate::cli::output::{BAD, FAINT, GOOD, STRONG, WARN, paragraph, styled};
 use crate::model::{Brief, Printable, Release, ReleaseReason, clip};
 use crate::policy::OnTimeout;
 use crate::rules::diagnosis::{
-    Explanation, GateExplanation, Held, HoldState, Requirement, Standing, some_of,
+    Explanation, GateExplanation, Held, HoldState, Requirement, Standing,
 };
+use crate::rules::wording::some_of;
 
 /// A termination message can be a whole log. `-o json` has all of it.
 const MAX_QUOTE_BYTES: usize = 600;
-const NAMES_SHOWN: usize = 5;
 /// Where the text behind a mark begins.
 const INDENT: &str = "           ";
 
@@ -134,7 +134,7 @@ impl Page<'_> {
             ("Other taints: ", &self.report.other_taints),
         ];
         let lists = lists.into_iter().filter(|(_, names)| !names.is_empty());
-        let lines = lists.map(|(lead, names)| self.prose(lead, some_of(names, NAMES_SHOWN)));
+        let lines = lists.map(|(lead, names)| self.prose(lead, some_of(names)));
         lines.collect::<Vec<_>>().join("\n")
     }
 

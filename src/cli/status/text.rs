@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use crate::cli::inspection::{age, deadline, sections, warnings};
 use crate::cli::output::{BAD, FAINT, GOOD, STRONG, WARN, count, paragraph, styled, table};
 use crate::model::{Printable, ReleaseReason};
-use crate::rules::diagnosis::{GateSummary, HeldNode, HoldState, Overview, some_of};
+use crate::rules::diagnosis::{GateSummary, HeldNode, HoldState, Overview};
+use crate::rules::wording::at_most;
 
 const GROUPS_SHOWN: usize = 6;
 /// Shared out among the groups.
@@ -56,7 +57,7 @@ fn gates(report: &Overview, width: usize) -> String {
     let room = width.saturating_sub(longest.max("GATE".len()) + BETWEEN);
     let row = |GateSummary { name, state, held_nodes, waits_for }: &GateSummary| {
         let oldest = report.holds.iter().filter(|it| it.gate == *name).find_map(|it| it.held.since);
-        let mut lists = (1..=waits_for.len().min(8)).rev().map(|shown| some_of(waits_for, shown));
+        let mut lists = (1..=waits_for.len().min(8)).rev().map(|shown| at_most(shown, waits_for));
         let waits_for = match lists.find(|list| list.len() <= room) {
             Some(list) => Printable(list).to_string(),
             None if waits_for.is_empty() => "-".into(),

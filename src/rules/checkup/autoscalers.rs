@@ -141,7 +141,7 @@ fn cluster_autoscaler(
     let (subject, fix) = if let Some((workload, command)) = autoscaler {
         let flag = json!(format!("--startup-taint={key}"));
         let patch = shell::append(&command.path, command.is_list_empty, [flag]);
-        let object = format!("{}/{}", workload.kind.to_string().to_lowercase(), workload.name);
+        let object = shell::object(workload.kind, &workload.name);
         let patch = facts.shell.patch(Some(&workload.namespace), &object, &patch);
         (title(workload), Fix::new("Tell it of the key:").run(patch))
     } else {

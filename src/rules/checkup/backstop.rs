@@ -70,6 +70,6 @@ pub(super) fn finding(facts: &Facts, installation: &Installation) -> Option<Find
             ),
         ),
     };
-    let fix = facts.shell.upgrade_chart();
+    let fix = facts.upgrade_chart();
     Some(Id::BackstopLags.finding(severity, "MutatingAdmissionPolicy taintwarden", message, fix))
 }

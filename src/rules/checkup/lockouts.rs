@@ -146,7 +146,7 @@ fn tolerate_directly(facts: &Facts, workload: &Workload, taints: &[Taint]) -> Fi
         workload.template.tolerations.is_empty(),
         taints.iter().map(|taint| json!(Toleration::exists(&taint.key, taint.effect))),
     );
-    let object = format!("deployment/{}", workload.name);
+    let object = shell::object(workload.kind, &workload.name);
     Fix::new("Upgrade the chart with this policy, or add the tolerations:").run(facts.shell.patch(
         Some(&workload.namespace),
         &object,

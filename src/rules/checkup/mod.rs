@@ -12,7 +12,6 @@ mod gates;
 mod lockouts;
 pub mod permissions;
 pub mod server;
-mod shell;
 mod system_daemons;
 pub mod webhook;
 
@@ -26,9 +25,10 @@ pub use self::finding::{Finding, Severity};
 use self::finding::{Fix, Id};
 use self::permissions::Permission;
 use self::server::{Lease, Server};
-pub use self::shell::Shell;
 use self::webhook::{Probe, Webhook};
 use super::Settings;
+use super::shell::{self, Shell};
+use super::wording::some_of;
 use crate::model::{Node, Workload};
 use crate::policy::Mode;
 
@@ -105,6 +105,12 @@ impl Facts {
         }
     }
 
+    /// Brings all that the chart derives from the policy up to date.
+    fn upgrade_chart(&self) -> Fix {
+        Fix::new("Put this policy under `policy` in your Helm values, and upgrade:")
+            .run(self.shell.helm_upgrade())
+    }
+
     /// How these workloads get the tolerations that are due to them.
     fn backfill<'a>(&self, workloads: impl IntoIterator<Item = &'a Workload>) -> Fix {
         let mut words = vec!["backfill".to_owned()];
@@ -132,17 +138,6 @@ impl Unchecked {
         let fix = Fix::new(advice).run(self.call.question(shell));
         let message = format!("Could not check {}: {}", self.check, self.cause);
         Id::NotChecked.warning(&self.call, message, fix)
-    }
-}
-
-/// `a, b, c, d, e and 7 more`.
-fn some_of(items: impl IntoIterator<Item: ToString>) -> String {
-    const SHOWN: usize = 5;
-    let mut items = items.into_iter();
-    let shown: Vec<_> = items.by_ref().take(SHOWN).map(|it| it.to_string()).collect();
-    match items.count() {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
     }
 }
 

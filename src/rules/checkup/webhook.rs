@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::certificates::{Trust, Validity};
-use super::{Facts, Finding, Fix, Id, Installation, some_of};
+use super::server::NAME;
+use super::{Facts, Finding, Fix, Id, Installation, shell, some_of};
 use crate::rules::webhook_rules::{self, Configuration, Rule};
 
 /// Stands for a shell variable inside a quoted patch. No name can hold it.
@@ -134,7 +135,7 @@ fn wrong_bundle(facts: &Facts, configuration: Configuration, all: &[&Webhook]) -
                 serde_json::json!({"name": it.name, "clientConfig": {"caBundle": BUNDLE_MARK}})
             });
             let patch = serde_json::json!({"webhooks": entries.collect::<Vec<_>>()}).to_string();
-            let object = format!("{}/taintwarden", configuration.to_string().to_lowercase());
+            let object = shell::object(configuration, NAME);
             let write = shell.kubectl(None, &["patch", &object, "-p", &patch]);
             (
                 format!(
@@ -160,6 +161,6 @@ fn lagging(facts: &Facts, configuration: Configuration, webhooks: &[Webhook]) ->
     } else {
         format!("It is missing or empty, and the policy needs calls for {}.", some_of(&missing))
     };
-    let fix = facts.shell.upgrade_chart();
+    let fix = facts.upgrade_chart();
     (!missing.is_empty()).then(|| Id::WebhookRulesLag.error(subject(configuration), message, fix))
 }

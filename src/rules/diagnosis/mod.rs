@@ -16,13 +16,3 @@ pub use explanation::{Explanation, GateExplanation, Requirement, Standing, expla
 pub use held::{Deadline, Held, HoldState};
 pub use overview::{GateSummary, HeldNode, Overview, mode_notice, overview};
 pub use timeline::{Lane, LaneKind, Timeline};
-
-/// The first few names, and how many more there are.
-pub fn some_of(names: &[String], shown: usize) -> String {
-    match names.split_at_checked(shown) {
-        Some((first, rest)) if !rest.is_empty() => {
-            format!("{} and {} more", first.join(", "), rest.len())
-        }
-        _ => names.join(", "),
-    }
-}

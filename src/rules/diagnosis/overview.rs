@@ -6,10 +6,10 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use super::held::{Held, HoldState, as_text, held};
-use super::some_of;
 use crate::model::{Workload, later, whole_second};
 use crate::policy::{Gate, Mode};
 use crate::rules::gate::{Facts, Subject};
+use crate::rules::wording::some_of;
 use crate::rules::{Settings, tolerations};
 
 /// A running server has released a node well within this time.
@@ -166,7 +166,7 @@ fn why_pending(settings: &Settings, gate: &Gate, daemon_sets: &[Workload]) -> St
     let cause = if names.is_empty() {
         "no server has activated it yet".into()
     } else {
-        format!("it would lock out {}; run `taintwarden backfill`", some_of(&names, 3))
+        format!("it would lock out {}; run `taintwarden backfill`", some_of(&names))
     };
     format!("gate {} is pending and taints no new node: {cause}", gate.name)
 }

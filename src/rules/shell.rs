@@ -1,8 +1,9 @@
 //! Commands to paste. Each leads to the cluster that was examined, whatever kubectl's default is.
 
+use std::fmt::Display;
+
 use serde_json::Value;
 
-use super::Fix;
 use crate::model::Workload;
 
 const SERVER_PODS: &str = "app.kubernetes.io/name=taintwarden";
@@ -32,7 +33,7 @@ impl Shell {
     }
 
     pub(super) fn on(&self, workload: &Workload, verb: &str, words: &[&str]) -> String {
-        let object = format!("{}/{}", workload.kind.to_string().to_lowercase(), workload.name);
+        let object = object(workload.kind, &workload.name);
         self.kubectl(Some(&workload.namespace), &[&[verb, object.as_str()][..], words].concat())
     }
 
@@ -62,16 +63,19 @@ impl Shell {
         format!("${{EDITOR:-vi}} {}", quote(file))
     }
 
-    /// Brings all that the chart derives from the policy up to date.
-    pub(super) fn upgrade_chart(&self) -> Fix {
+    pub(super) fn helm_upgrade(&self) -> String {
         let flags = self.cluster_flags.iter();
         let flags: Vec<_> =
             flags.map(|it| it.replacen("--context=", "--kube-context=", 1)).collect();
         let helm = ["helm", "upgrade", "taintwarden", "manifests/helm/taintwarden"];
         let values = ["-n", &self.namespace, "-f", "values.yaml"];
-        let command = line(helm.into_iter().chain(flags.iter().map(String::as_str)).chain(values));
-        Fix::new("Put this policy under `policy` in your Helm values, and upgrade:").run(command)
+        line(helm.into_iter().chain(flags.iter().map(String::as_str)).chain(values))
     }
+}
+
+/// `kind/name`, as kubectl takes it.
+pub fn object(kind: impl Display, name: impl Display) -> String {
+    format!("{}/{name}", kind.to_string().to_lowercase())
 }
 
 /// A JSON patch that appends to a list, which need not exist yet if it is empty.
