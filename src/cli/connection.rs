@@ -3,8 +3,14 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use anyhow::bail;
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ValidatingWebhookConfiguration, WebhookClientConfig,
+};
+use kube::Api;
+
 use super::output::warn;
-use crate::cluster::{self, Cluster, Loaded};
+use crate::cluster::{self, Cluster, Loaded, NAME, call};
 use crate::policy::Policy;
 use crate::rules::Settings;
 use crate::rules::state::State;
@@ -52,10 +58,34 @@ impl PolicyName {
             warn("the policy is invalid; going by the last good one, if there was one");
         } else if loaded.policy_object.is_none() && loaded.stored.is_none() {
             let namespace = &cluster.namespace;
+            ensure_home(&webhook_addresses(cluster).await, namespace)?;
             warn(format_args!("no policy in the namespace {namespace}; going by the default"));
         }
         Ok(loaded.settings.clone().unwrap_or_else(|| without_policy(&loaded)))
     }
+}
+
+/// Fails if the webhooks lead to a Service in another namespace.
+pub fn ensure_home<'a>(
+    webhooks: impl IntoIterator<Item = &'a WebhookClientConfig>,
+    namespace: &str,
+) -> anyhow::Result<()> {
+    match webhooks.into_iter().find_map(|it| Some(&it.service.as_ref()?.namespace)) {
+        Some(home) if home != namespace => {
+            bail!("taintwarden is installed in {home}, not {namespace}; pass --namespace {home}")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A configuration that cannot be read gives none: that must not stand in the way of an uninstall.
+async fn webhook_addresses(cluster: &Cluster) -> Vec<WebhookClientConfig> {
+    let mutating = Api::<MutatingWebhookConfiguration>::all(cluster.client.clone());
+    let validating = Api::<ValidatingWebhookConfiguration>::all(cluster.client.clone());
+    let (mutating, validating) = tokio::join!(call(mutating.get(NAME)), call(validating.get(NAME)));
+    let mutating = mutating.ok().and_then(|it| it.webhooks).into_iter().flatten();
+    let validating = validating.ok().and_then(|it| it.webhooks).into_iter().flatten();
+    mutating.map(|it| it.client_config).chain(validating.map(|it| it.client_config)).collect()
 }
 
 /// With no good policy, the state still tells which taints are ours.

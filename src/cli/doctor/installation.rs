@@ -1,6 +1,5 @@
 //! The installation's own objects.
 
-use anyhow::bail;
 use futures::future::join_all;
 use jiff::SignedDuration;
 use k8s_openapi::api::admissionregistration::v1::{
@@ -21,6 +20,7 @@ use serde_json::{Value, json};
 use super::certificates::{self, Served};
 use super::examiner::{Examiner, Read};
 use super::probes;
+use crate::cli::connection::ensure_home;
 use crate::cluster::{NAME, call, registration};
 use crate::model::{Workload, WorkloadKind, later};
 use crate::policy::Policy;
@@ -73,16 +73,10 @@ impl Traces {
 
     /// In the wrong namespace, nearly every check would raise a false alarm.
     pub fn ensure_namespace(&self, namespace: &str) -> anyhow::Result<()> {
-        let mut services =
-            self.webhooks.iter().flatten().filter_map(|(_, it)| it.client_config.service.as_ref());
-        match services.next().map(|service| &service.namespace) {
-            Some(home) if home != namespace && self.deployment.is_none() => {
-                bail!(
-                    "taintwarden is installed in {home}, not {namespace}; pass --namespace {home}"
-                )
-            }
-            _ => Ok(()),
+        if self.deployment.is_some() {
+            return Ok(());
         }
+        ensure_home(self.webhooks.iter().flatten().map(|(_, it)| &it.client_config), namespace)
     }
 
     pub fn own_component(&self) -> Option<Component> {

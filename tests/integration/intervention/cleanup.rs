@@ -213,3 +213,30 @@ async fn ending_an_audit_leaves_the_other_tools_taint() -> Result<()> {
     assert_eq!(keys(&kubelet).await?, ["nodetaint/blocking"]);
     Ok(())
 }
+
+#[tokio::test]
+async fn in_the_wrong_namespace_the_commands_name_the_right_one_and_change_nothing() -> Result<()> {
+    let cluster = with_policy_alone("gates: [{name: net, taint: example.com/net}]").await?;
+    let node = NodeBuilder::new("worker").taint("example.com/net").taint(STARTUP);
+    let kubelet = cluster.register(node).await?;
+    let advice = format!("installed in {NAMESPACE}, not default; pass --namespace {NAMESPACE}");
+    // A cleanup that broke off may have left only one of them.
+    for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"] {
+        let webhook = json!({
+            "name": "idle.taintwarden.io", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+            "clientConfig": {"service": {"namespace": NAMESPACE, "name": "taintwarden"}},
+        });
+        let configuration = json!({
+            "apiVersion": "admissionregistration.k8s.io/v1", "kind": kind,
+            "metadata": {"name": "taintwarden"}, "webhooks": [webhook],
+        });
+        cluster.apply(configuration).await?;
+        for line in ["cleanup --yes --quiet-period 0s", "release worker", "backfill --yes"] {
+            assert_fails(&run(&cluster, &format!("{line} -n default")).await?, &advice);
+        }
+        assert_eq!(keys(&kubelet).await?, ["example.com/net", STARTUP]);
+        let deleted = cluster.kubectl(&["delete", kind, "taintwarden"], "").await?;
+        assert!(deleted.status.success(), "{deleted:?}");
+    }
+    Ok(())
+}
