@@ -8,7 +8,7 @@ use jiff::SignedDuration;
 use serde::Serialize;
 
 use super::input;
-use super::output::Format;
+use super::output::{self, Format};
 use crate::policy::{self, Fault, Gate, Match, Until, WaitFor};
 
 #[derive(clap::Args)]
@@ -30,8 +30,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     };
     let report = Report::of(&input::read(file)?);
-    args.output.print(&report, || report.text(&input::name(file)))?;
-    Ok(if report.valid { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    output::verdict(args.output.print(&report, || report.text(&input::name(file))), report.valid)
 }
 
 #[derive(Default, Serialize)]

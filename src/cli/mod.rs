@@ -84,8 +84,7 @@ pub fn main() -> ExitCode {
     };
     outcome.unwrap_or_else(|error| {
         // Whoever closed the pipe has read all they wanted.
-        if error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe)
-        {
+        if output::is_closed_pipe(&error) {
             return ExitCode::SUCCESS;
         }
         // With standard error closed too, the exit code is all that is left to say.

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::process::ExitCode;
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
@@ -46,6 +47,19 @@ impl Format {
 /// so text from outside must have gone through [`Printable`].
 pub fn print(text: &str) -> io::Result<()> {
     writeln!(anstream::stdout(), "{}", text.trim_end())
+}
+
+/// The exit code for a report. Its verdict stands even if nobody read it to the end.
+pub fn verdict(printed: anyhow::Result<()>, is_fine: bool) -> anyhow::Result<ExitCode> {
+    match printed {
+        Err(error) if !is_closed_pipe(&error) => Err(error),
+        _ if is_fine => Ok(ExitCode::SUCCESS),
+        _ => Ok(ExitCode::FAILURE),
+    }
+}
+
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe)
 }
 
 pub fn styled(style: Style, text: impl Display) -> String {

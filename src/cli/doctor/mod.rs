@@ -9,7 +9,6 @@ mod probes;
 mod report;
 mod surroundings;
 
-use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -57,16 +56,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
 
     let facts = facts?;
     let report = Report::new(&facts, checkup::check(&facts));
-    match args.output.print(&report, || report.text(output::width())) {
-        // The verdict stands even if nobody read it to the end.
-        Err(error) if !is_closed_pipe(&error) => Err(error),
-        _ if report.healthy => Ok(ExitCode::SUCCESS),
-        _ => Ok(ExitCode::FAILURE),
-    }
-}
-
-fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe)
+    output::verdict(args.output.print(&report, || report.text(output::width())), report.healthy)
 }
 
 impl Args {

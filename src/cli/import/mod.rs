@@ -67,8 +67,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         let _ = writeln!(io::stderr(), "not carried over: {note}");
         text.push_str(&comment(&note));
     }
-    output::print(&(text + &imported.text))?;
-    Ok(if imported.is_whole { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    output::verdict(output::print(&(text + &imported.text)).map_err(Into::into), imported.is_whole)
 }
 
 /// An item of a list in a YAML comment.

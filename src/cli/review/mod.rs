@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use self::object::{Reviewed, Reviewer, Verdict};
 use super::input;
-use super::output::Format;
+use super::output::{self, Format};
 use crate::model::{Printable, syntax};
 use crate::rules::Settings;
 
@@ -63,15 +63,10 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     for error in &report.errors {
         let _ = writeln!(io::stderr(), "error: {}", Printable(error));
     }
-    let code = if report.allowed { ExitCode::SUCCESS } else { ExitCode::FAILURE };
-    if args.output == Format::Text && report.objects.is_empty() {
-        return Ok(code);
-    }
-    match args.output.print(&report, || text::render(&report)) {
-        // A closed pipe must not turn a denial into a pass.
-        Err(error) if report.allowed || !error.is::<io::Error>() => Err(error),
-        _ => Ok(code),
-    }
+    let is_silent = args.output == Format::Text && report.objects.is_empty();
+    let printed =
+        if is_silent { Ok(()) } else { args.output.print(&report, || text::render(&report)) };
+    output::verdict(printed, report.allowed)
 }
 
 impl Report {

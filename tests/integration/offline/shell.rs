@@ -60,11 +60,22 @@ fn bash_completes_commands_and_their_values() {
 }
 
 #[test]
-fn a_closed_pipe_is_no_error_and_hides_no_denial() {
+fn a_closed_pipe_is_no_error_and_hides_no_failure() {
     let denied = "{apiVersion: v1, kind: ConfigMap, metadata: {name: taintwarden-policy}}";
-    for (args, code) in [(["completions", "zsh"], 0), (["review", "-"], 1)] {
+    let beside_b = |name: &str| {
+        format!("daemonsets: [{{name: {name}, namespace: a}}, {{name: b, namespace: a}}]")
+    };
+    for (line, input, code) in [
+        ("completions zsh", "", 0),
+        ("review -", denied, 1),
+        ("check -", "mode: Audit", 0),
+        ("check -", "mode: audit", 1),
+        ("import nidhogg -", &beside_b("x"), 0),
+        ("import nidhogg -", &beside_b(&"x".repeat(70)), 1),
+    ] {
         let (_, closed) = std::io::pipe().unwrap();
-        let ran = finish(isolated(binary()).args(args).stdout(closed), denied);
-        assert_eq!((ran.code, ran.stderr.as_str()), (code, ""), "{args:?}");
+        let ran = finish(isolated(binary()).args(line.split(' ')).stdout(closed), input);
+        let only_notes = ran.stderr.lines().all(|it| it.starts_with("not carried over: "));
+        assert!(ran.code == code && only_notes, "{line} of {input}: {ran:?}");
     }
 }
