@@ -14,7 +14,9 @@ const NAME_STEM: usize = 36;
 pub struct Draft {
     pub audit: bool,
     pub gates: Vec<Gate>,
-    /// What could not be carried over.
+    /// Why each of the other tool's rules that has no gate here has none.
+    pub left_out: Vec<String>,
+    /// What else could not be carried over.
     pub notes: Vec<String>,
 }
 
@@ -78,7 +80,7 @@ impl Draft {
 
     /// Leaves out each gate that a policy cannot have, and says why.
     pub fn finish(self) -> anyhow::Result<Imported> {
-        let Self { audit, gates: drafts, notes } = self;
+        let Self { audit, gates: drafts, left_out: skipped, notes } = self;
         ensure!(drafts.len() <= MAX_GATES, "it needs more than the {MAX_GATES} gates of a policy");
         let mode = if audit { Mode::Audit } else { Mode::Enforce };
         let (mut gates, mut left_out) = (Vec::<Gate>::new(), Vec::new());
@@ -96,6 +98,7 @@ impl Draft {
         if let Some(only) = left_out.first().filter(|_| gates.is_empty()) {
             bail!("{only}");
         }
+        left_out.extend(skipped);
         let (text, _) = write(mode, &gates)?;
         Ok(Imported { text, is_whole: left_out.is_empty(), notes: [left_out, notes].concat() })
     }

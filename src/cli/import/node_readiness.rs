@@ -67,7 +67,8 @@ pub fn read(documents: &[Value]) -> anyhow::Result<Draft> {
     for (name, rule, place) in rules {
         if rule.dry_run == Some(true) && !audit {
             draft
-                .note(format!("{place} is left out: it has dryRun, and Audit is a whole policy's"));
+                .left_out
+                .push(format!("{place} is left out: it has dryRun, and Audit is a whole policy's"));
         } else {
             note_differences(&rule, &place, &mut draft);
             draft.gates.push(gate(name, rule));

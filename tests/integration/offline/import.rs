@@ -147,6 +147,7 @@ items:
 #[test]
 fn readiness_rules_become_gates_and_their_differences_are_named() {
     let (ran, policy) = import("node-readiness", RULES);
+    assert_eq!(ran.code, 1, "a rule is left out");
     for difference in ["anyOf", "defaultStatus of a.io/Broken", "rule trial is left out"] {
         assert!(ran.stderr.contains(difference), "{difference}: {ran:?}");
     }
@@ -163,7 +164,8 @@ fn readiness_rules_become_gates_and_their_differences_are_named() {
 
 #[test]
 fn dry_runs_and_the_audit_flag_give_audit_mode() {
-    let (_, policy) = import("node-readiness", &RULES.replace("dryRun: false", "dryRun: true"));
+    let (ran, policy) = import("node-readiness", &RULES.replace("dryRun: false", "dryRun: true"));
+    assert_eq!(ran.code, 0);
     assert_eq!((&policy["mode"], &policy["gates"][1]["rearm"]), (&json!("Audit"), &json!("Never")));
     let ran = run(&["import", "node-readiness", "--audit", "-"], RULES);
     assert!(ran.stdout.contains("\nmode: Audit\n"), "{ran:?}");
