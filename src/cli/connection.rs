@@ -13,6 +13,7 @@ use super::output::warn;
 use crate::cluster::{self, Cluster, Loaded, NAME, call};
 use crate::policy::Policy;
 use crate::rules::Settings;
+use crate::rules::shell::Shell;
 use crate::rules::state::State;
 
 #[derive(clap::Args)]
@@ -35,10 +36,22 @@ impl Connection {
         Cluster::connect(kubeconfig.as_deref(), context.as_deref(), namespace.as_deref()).await
     }
 
-    /// The flags that lead kubectl, or another of our commands, to the same cluster.
-    pub fn flags(&self) -> Vec<String> {
+    /// Writes commands that lead to the same cluster and installation.
+    pub fn shell(&self, cluster: &Cluster, policy: &PolicyName) -> Shell {
         let kubeconfig = self.kubeconfig.iter().map(|it| format!("--kubeconfig={}", it.display()));
-        kubeconfig.chain(self.context.iter().map(|it| format!("--context={it}"))).collect()
+        let context = self.context.iter().map(|it| format!("--context={it}"));
+        let own_flags = [
+            ("namespace", &cluster.namespace, cluster::DEFAULT_NAMESPACE),
+            ("policy-configmap", &policy.policy_configmap, cluster::POLICY_CONFIG_MAP),
+        ];
+        let own_flags = own_flags.into_iter().filter(|(_, value, default)| value != default);
+        Shell {
+            cluster_flags: kubeconfig.chain(context).collect(),
+            own_flags: own_flags.map(|(flag, value, _)| format!("--{flag}={value}")).collect(),
+            namespace: cluster.namespace.clone(),
+            policy_config_map: policy.policy_configmap.clone(),
+            policy_file: None,
+        }
     }
 }
 

@@ -5,10 +5,10 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::output::{WARN, paragraph, styled};
 use crate::cluster::Loaded;
-use crate::model::Brief;
+use crate::model::{Brief, Printable};
 use crate::policy::OnTimeout;
 use crate::rules::Settings;
-use crate::rules::diagnosis::Deadline;
+use crate::rules::diagnosis::{Deadline, Warning};
 
 /// A server that has just started lets this pass before a scheduling timeout, and so does every
 /// report, however late it is.
@@ -19,7 +19,7 @@ pub fn in_force<'a>(
     loaded: &'a Loaded,
     namespace: &str,
     config_map: &str,
-) -> anyhow::Result<(&'a Settings, Option<String>)> {
+) -> anyhow::Result<(&'a Settings, Option<Warning>)> {
     ensure!(
         loaded.policy_object.is_some() || loaded.stored.is_some(),
         "taintwarden is not installed in the namespace {namespace}: there is no ConfigMap \
@@ -32,13 +32,20 @@ pub fn in_force<'a>(
         let invalid = invalid.as_deref().unwrap_or("there is no policy");
         format!("{invalid} and none was good before it, so no node is tainted or released")
     })?;
-    Ok((settings, invalid.map(|invalid| format!("{invalid}; the last good one is in force"))))
+    Ok((
+        settings,
+        invalid.map(|invalid| Warning::new(format!("{invalid}; the last good one is in force"))),
+    ))
 }
 
 /// One paragraph for each, or nothing.
-pub fn warnings(warnings: &[String], width: usize) -> String {
+pub fn warnings(warnings: &[Warning], width: usize) -> String {
     let lead = format!("{} ", styled(WARN, "warning:"));
-    warnings.iter().map(|it| paragraph(&lead, it, width)).collect::<Vec<_>>().join("\n")
+    let lines = warnings.iter().flat_map(|Warning { message, command }| {
+        let command = command.iter().map(|it| format!("         $ {}", Printable(it)));
+        [paragraph(&lead, message, width)].into_iter().chain(command)
+    });
+    lines.collect::<Vec<_>>().join("\n")
 }
 
 /// The parts that have text, an empty line apart.

@@ -9,6 +9,7 @@ use crate::model::Workload;
 const SERVER_PODS: &str = "app.kubernetes.io/name=taintwarden";
 
 /// Where the examined things are, as the user named them.
+#[derive(Default)]
 pub struct Shell {
     /// `--kubeconfig` and `--context`, where they were given.
     pub cluster_flags: Vec<String>,
@@ -21,7 +22,7 @@ pub struct Shell {
 }
 
 impl Shell {
-    pub(super) fn kubectl(&self, namespace: Option<&str>, words: &[&str]) -> String {
+    pub fn kubectl(&self, namespace: Option<&str>, words: &[&str]) -> String {
         let flags = self.cluster_flags.iter().map(String::as_str);
         let namespace = namespace.into_iter().flat_map(|it| ["-n", it]);
         line(["kubectl"].into_iter().chain(flags).chain(namespace).chain(words.iter().copied()))
@@ -42,9 +43,9 @@ impl Shell {
         self.kubectl(namespace, &["patch", object, kind, "-p", &patch.to_string()])
     }
 
-    pub(super) fn taintwarden(&self, words: &[String]) -> String {
-        let words = words.iter().chain(&self.cluster_flags).chain(&self.own_flags);
-        line(["taintwarden"].into_iter().chain(words.map(String::as_str)))
+    pub fn taintwarden(&self, words: &[impl AsRef<str>]) -> String {
+        let flags = self.cluster_flags.iter().chain(&self.own_flags).map(String::as_str);
+        line(["taintwarden"].into_iter().chain(words.iter().map(AsRef::as_ref)).chain(flags))
     }
 
     pub(super) fn server_log(&self) -> String {

@@ -23,7 +23,7 @@ use self::report::Report;
 use super::connection::{Connection, PolicyName};
 use super::input;
 use super::output::{self, Format};
-use crate::cluster::{self, CallError, Cluster, Loaded, snapshot};
+use crate::cluster::{CallError, Cluster, Loaded, snapshot};
 use crate::policy::Policy;
 use crate::rules::Settings;
 use crate::rules::checkup::permissions::Target;
@@ -61,19 +61,8 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
 
 impl Args {
     fn shell(&self, cluster: &Cluster) -> Shell {
-        let config_map = &self.installed.policy_configmap;
-        let own_flags = [
-            ("namespace", &cluster.namespace, cluster::DEFAULT_NAMESPACE),
-            ("policy-configmap", config_map, cluster::POLICY_CONFIG_MAP),
-        ];
-        let own_flags = own_flags.into_iter().filter(|(_, value, default)| value != default);
-        Shell {
-            cluster_flags: self.connection.flags(),
-            own_flags: own_flags.map(|(flag, value, _)| format!("--{flag}={value}")).collect(),
-            namespace: cluster.namespace.clone(),
-            policy_config_map: config_map.clone(),
-            policy_file: self.policy.as_ref().map(|file| file.display().to_string()),
-        }
+        let policy_file = self.policy.as_ref().map(|file| file.display().to_string());
+        Shell { policy_file, ..self.connection.shell(cluster, &self.installed) }
     }
 }
 

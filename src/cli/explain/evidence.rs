@@ -13,9 +13,10 @@ use crate::cluster::watch::{Source, Update, list};
 use crate::cluster::{DAEMON_POD_LABEL, call};
 use crate::rules::Settings;
 use crate::rules::diagnosis::{
-    self, Evidence, Explanation, GateExplanation, HoldState, is_meant_for,
+    self, Evidence, Explanation, GateExplanation, HoldState, Warning, is_meant_for,
 };
 use crate::rules::gate::{Facts, Progress, Subject};
+use crate::rules::shell::Shell;
 
 const CONCURRENT_CALLS: usize = 8;
 
@@ -24,7 +25,8 @@ pub async fn gather(
     client: &Client,
     settings: &Settings,
     facts: &Facts<'_>,
-) -> anyhow::Result<(Evidence, Option<String>)> {
+    shell: &Shell,
+) -> anyhow::Result<(Evidence, Option<Warning>)> {
     let node = facts.node.name.as_str();
     // In this order, a pod that is bound in between shows twice rather than not at all.
     let mut pods = daemon_pods(client, "", |pod| is_meant_for(pod, node)).await?;
@@ -33,7 +35,7 @@ pub async fn gather(
     pods.extend(bound);
 
     let mut evidence = Evidence { pods, events: Vec::new() };
-    let draft = diagnosis::explain(settings, facts, &evidence, Timestamp::now());
+    let draft = diagnosis::explain(settings, facts, &evidence, shell, Timestamp::now());
     let lists = stream::iter(queries(&draft)).map(async |(namespace, fields)| {
         let api = Api::<Event>::namespaced(client.clone(), namespace);
         call(api.list(&ListParams::default().fields(&fields))).await.map(|list| list.items)
@@ -41,10 +43,8 @@ pub async fn gather(
     match lists.buffer_unordered(CONCURRENT_CALLS).try_concat().await {
         Ok(events) => evidence.events = events,
         Err(error) => {
-            return Ok((
-                evidence,
-                Some(format!("without events, a cause may lack detail: {error}")),
-            ));
+            let gap = Warning::new(format!("without events, a cause may lack detail: {error}"));
+            return Ok((evidence, Some(gap)));
         }
     }
     Ok((evidence, None))

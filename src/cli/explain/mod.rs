@@ -32,20 +32,22 @@ pub struct Args {
 pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     // `kubectl get -o name` prints the prefix.
     let name = args.node.strip_prefix("node/").unwrap_or(&args.node);
-    let unknown = || format!("there is no node {name:?}; see `kubectl get nodes`");
+    let cluster = args.connection.open().await?;
+    let shell = args.connection.shell(&cluster, &args.policy);
+    let unknown =
+        || format!("there is no node {name:?}; see `{}`", shell.kubectl(None, &["get", "nodes"]));
     // The name goes into field selectors, where a comma would begin another.
     ensure!(name.chars().all(|it| it.is_ascii_alphanumeric() || "-.".contains(it)), unknown());
 
-    let cluster = args.connection.open().await?;
     let loaded = snapshot::settings(&cluster, &args.policy.policy_configmap).await?;
     let (settings, warning) = in_force(&loaded, &cluster.namespace, &args.policy.policy_configmap)?;
     let index = snapshot::index(&cluster, &loaded, Some(name)).await?;
     let facts = index.facts(name).with_context(unknown)?;
-    let (evidence, gap) = evidence::gather(&cluster.client, settings, &facts).await?;
+    let (evidence, gap) = evidence::gather(&cluster.client, settings, &facts, &shell).await?;
 
-    let mut report = diagnosis::explain(settings, &facts, &evidence, Timestamp::now());
+    let mut report = diagnosis::explain(settings, &facts, &evidence, &shell, Timestamp::now());
     report.warnings.extend(warning.into_iter().chain(gap));
     let is_audit = settings.mode() == Mode::Audit;
-    args.output.print(&report, || text::render(&report, is_audit, output::width()))?;
+    args.output.print(&report, || text::render(&report, &shell, is_audit, output::width()))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -11,6 +11,7 @@ use crate::policy::OnTimeout;
 use crate::rules::diagnosis::{
     Explanation, GateExplanation, Held, HoldState, Requirement, Standing,
 };
+use crate::rules::shell::Shell;
 use crate::rules::wording::some_of;
 
 /// A termination message can be a whole log. `-o json` has all of it.
@@ -20,12 +21,13 @@ const INDENT: &str = "           ";
 
 struct Page<'a> {
     report: &'a Explanation,
+    shell: &'a Shell,
     is_audit: bool,
     width: usize,
 }
 
-pub fn render(report: &Explanation, is_audit: bool, width: usize) -> String {
-    let page = Page { report, is_audit, width };
+pub fn render(report: &Explanation, shell: &Shell, is_audit: bool, width: usize) -> String {
+    let page = Page { report, shell, is_audit, width };
     let head = [page.headline(), warnings(&report.warnings, width)];
     let gates = report.gates.iter().map(|gate| page.gate(gate));
     let tail = [page.bystanders(), chart::render(report, width), page.way_out()];
@@ -144,11 +146,12 @@ impl Page<'_> {
         }
         let mut holds = self.report.gates.iter().filter_map(GateExplanation::held);
         let is_due = holds.any(|held| matches!(held.state, HoldState::Releasable { .. }));
-        let doctor = if is_due { "To check the server: taintwarden doctor\n" } else { "" };
-        format!(
-            "{doctor}To let workloads on now: taintwarden release {}",
-            Printable(&self.report.node)
-        )
+        let line = |purpose: &str, words: &[&str]| {
+            format!("{purpose}: {}", Printable(self.shell.taintwarden(words)))
+        };
+        let doctor = is_due.then(|| line("To check the server", &["doctor"]));
+        let release = line("To let workloads on now", &["release", &self.report.node]);
+        doctor.into_iter().chain([release]).collect::<Vec<_>>().join("\n")
     }
 }
 

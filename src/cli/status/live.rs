@@ -45,7 +45,7 @@ pub async fn follow(
     let client = &cluster.client;
     let mut inputs = open(cluster, &args.policy.policy_configmap).await?;
     let (mut index, mut sources, mut screen) =
-        (Index::default(), Loader::new(true), Screen::new(args));
+        (Index::default(), Loader::new(true), Screen::new(args, args.shell(cluster)));
     let (mut watches_csi_nodes, mut lacks_csi_nodes, mut outage) = (false, false, None);
     let mut frames = tokio::time::interval(FRAME);
     frames.set_missed_tick_behavior(MissedTickBehavior::Delay);

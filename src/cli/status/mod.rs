@@ -14,6 +14,7 @@ use super::output::{self, Format};
 use crate::cluster::{Cluster, Index, Loaded, snapshot};
 use crate::rules::diagnosis::{self, Overview};
 use crate::rules::gate::{Caches, Facts};
+use crate::rules::shell::Shell;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,11 +41,15 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
         match live::follow(args, &cluster, loaded).await? {}
     }
     let index = snapshot::index(&cluster, &loaded, None).await?;
-    args.print(&args.report(&cluster, &loaded, &index)?)?;
+    args.print(&args.report(&cluster, &loaded, &index)?, &args.shell(&cluster))?;
     Ok(ExitCode::SUCCESS)
 }
 
 impl Args {
+    fn shell(&self, cluster: &Cluster) -> Shell {
+        self.connection.shell(cluster, &self.policy)
+    }
+
     fn report(
         &self,
         cluster: &Cluster,
@@ -56,17 +61,18 @@ impl Args {
         // A report writes nothing, so it need not wait for proof that its watches are in step.
         let nodes = (index.nodes().filter_map(|(name, _)| index.facts(name)))
             .map(|facts| Facts { caches: Caches::Current, ..facts });
+        let shell = self.shell(cluster);
         let mut report =
-            diagnosis::overview(settings, index.daemon_sets(), nodes, Timestamp::now());
+            diagnosis::overview(settings, index.daemon_sets(), nodes, &shell, Timestamp::now());
         report.warnings.extend(warning);
         Ok(report)
     }
 
-    fn text(&self, report: &Overview) -> String {
-        text::render(report, self.all, output::width())
+    fn text(&self, report: &Overview, shell: &Shell) -> String {
+        text::render(report, shell, self.all, output::width())
     }
 
-    fn print(&self, report: &Overview) -> anyhow::Result<()> {
-        self.output.print(report, || self.text(report))
+    fn print(&self, report: &Overview, shell: &Shell) -> anyhow::Result<()> {
+        self.output.print(report, || self.text(report, shell))
     }
 }

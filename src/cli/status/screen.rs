@@ -7,8 +7,9 @@ use anstream::{AutoStream, ColorChoice};
 
 use super::Args;
 use crate::cli::output::{self, Format};
-use crate::rules::diagnosis::{HeldNode, Overview};
+use crate::rules::diagnosis::{HeldNode, Overview, Warning};
 use crate::rules::gate::Need;
+use crate::rules::shell::Shell;
 
 const CLEAR: &str = "\x1b[2J";
 const HOME: &str = "\x1b[H";
@@ -17,14 +18,15 @@ const ERASE_BELOW: &str = "\x1b[J";
 
 pub struct Screen<'a> {
     args: &'a Args,
+    shell: Shell,
     shown: Option<Overview>,
     /// The last report that was known to be up to date.
     fresh: Option<Overview>,
 }
 
 impl<'a> Screen<'a> {
-    pub fn new(args: &'a Args) -> Self {
-        Self { args, shown: None, fresh: None }
+    pub fn new(args: &'a Args, shell: Shell) -> Self {
+        Self { args, shell, shown: None, fresh: None }
     }
 
     pub fn show(&mut self, report: Overview) -> anyhow::Result<()> {
@@ -35,7 +37,7 @@ impl<'a> Screen<'a> {
     /// Shows the last report again, and why there is no newer one.
     pub fn show_stale(&mut self, cause: impl Display) -> anyhow::Result<()> {
         let Some(mut report) = self.fresh.clone() else { anyhow::bail!("{cause}") };
-        report.warnings.insert(0, format!("this report is out of date: {cause}"));
+        report.warnings.insert(0, Warning::new(format!("this report is out of date: {cause}")));
         self.put(report)
     }
 
@@ -43,7 +45,9 @@ impl<'a> Screen<'a> {
         let is_first = self.shown.is_none();
         let can_redraw = std::env::var_os("TERM").is_none_or(|term| term != "dumb");
         match (self.args.output, output::screen().filter(|_| can_redraw)) {
-            (Format::Text, Some(size)) => redraw(&self.args.text(&report), size, is_first)?,
+            (Format::Text, Some(size)) => {
+                redraw(&self.args.text(&report, &self.shell), size, is_first)?;
+            }
             _ if self.shown.as_ref().is_some_and(|shown| says_the_same(shown, &report)) => {}
             (format, _) => {
                 match format {
@@ -51,7 +55,7 @@ impl<'a> Screen<'a> {
                     Format::Yaml => output::print("---")?,
                     Format::Text | Format::Json => {}
                 }
-                self.args.print(&report)?;
+                self.args.print(&report, &self.shell)?;
             }
         }
         self.shown = Some(report);

@@ -9,6 +9,7 @@ use crate::cli::inspection::{age, deadline, sections, warnings};
 use crate::cli::output::{BAD, FAINT, GOOD, STRONG, WARN, count, paragraph, styled, table};
 use crate::model::{Printable, ReleaseReason};
 use crate::rules::diagnosis::{GateSummary, HeldNode, HoldState, Overview};
+use crate::rules::shell::Shell;
 use crate::rules::wording::at_most;
 
 const GROUPS_SHOWN: usize = 6;
@@ -23,7 +24,7 @@ struct Group<'a> {
     cause: String,
 }
 
-pub fn render(report: &Overview, shows_all: bool, width: usize) -> String {
+pub fn render(report: &Overview, shell: &Shell, shows_all: bool, width: usize) -> String {
     let groups = groups(report);
     let shown = if shows_all { groups.len() } else { groups.len().min(GROUPS_SHOWN) };
     let rows = if shows_all { usize::MAX } else { ROWS_SHOWN / shown.max(1) };
@@ -37,7 +38,8 @@ pub fn render(report: &Overview, shows_all: bool, width: usize) -> String {
         ));
     }
     let example = groups.first().and_then(|(_, holds)| holds.first());
-    parts.extend(example.map(|it| format!("Next: taintwarden explain {}", Printable(&it.node))));
+    let next = example.map(|it| shell.taintwarden(&["explain", &it.node]));
+    parts.extend(next.map(|command| format!("Next: {}", Printable(command))));
     sections(parts)
 }
 
@@ -167,13 +169,14 @@ mod tests {
             daemon_sets: &daemon_sets,
             caches: Caches::Current,
         });
-        overview(&settings, &daemon_sets, facts, at(240))
+        overview(&settings, &daemon_sets, facts, &Shell::default(), at(240))
     }
 
     #[test]
     fn two_thousand_held_nodes_fit_a_page_with_the_widest_fault_and_oldest_node_first() {
         let report = outage();
-        let text = anstream::adapter::strip_str(&render(&report, false, 80)).to_string();
+        let text = anstream::adapter::strip_str(&render(&report, &Shell::default(), false, 80))
+            .to_string();
         let lines: Vec<_> = text.lines().collect();
         assert!(lines.len() <= 45 && lines.iter().all(|line| line.len() <= 80), "{text}");
         assert!(lines[0].starts_with("2000 of 2000 nodes held"), "{text}");
@@ -181,7 +184,10 @@ mod tests {
         assert!(lines[7].contains("-1991.") && lines[7].ends_with("4m     opens in 1m"), "{text}");
         assert!(text.contains("and 1998 more") && text.contains("and 15 more blockers"), "{text}");
 
-        let rows = render(&report, true, 80).lines().filter(|it| it.contains("opens in")).count();
+        let rows = render(&report, &Shell::default(), true, 80)
+            .lines()
+            .filter(|it| it.contains("opens in"))
+            .count();
         assert_eq!(rows, 4000);
     }
 }

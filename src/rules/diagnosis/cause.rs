@@ -4,10 +4,12 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::evidence::{Evidence, has_reason};
+use super::explanation::Case;
 use super::pod_cause::pod_cause;
 use crate::model::{Brief, Node, Workload};
 use crate::rules::gate::{Need, Progress, Subject};
 use crate::rules::placement::{self, Misfit};
+use crate::rules::shell::Shell;
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -17,7 +19,7 @@ pub struct Cause {
     pub message: String,
     /// What the scheduler, the kubelet or a controller said.
     pub detail: Option<String>,
-    /// It is made of validated names only, so it is safe to paste.
+    /// Quoted for a POSIX shell, so it is safe to paste.
     pub next_command: Option<String>,
 }
 
@@ -31,19 +33,15 @@ impl Cause {
         Self { detail, ..self }
     }
 
-    pub(super) fn then(self, command: impl Into<String>) -> Self {
-        Self { next_command: Some(command.into()), ..self }
+    pub(super) fn then(self, command: String) -> Self {
+        Self { next_command: Some(command), ..self }
     }
 }
 
 /// `daemon_set` is the need's subject, where that is a DaemonSet that exists.
-pub(super) fn cause(
-    need: &Need,
-    daemon_set: Option<&Workload>,
-    node: &Node,
-    evidence: &Evidence,
-    now: Timestamp,
-) -> Cause {
+pub(super) fn cause(need: &Need, daemon_set: Option<&Workload>, case: &Case<'_>) -> Cause {
+    let Case { facts, evidence, shell, now, .. } = *case;
+    let node = facts.node;
     let plain = |reason| Cause::new(reason, need.state());
     let timed = |reason, until: Timestamp| {
         let left = Brief(until.duration_since(now));
@@ -60,28 +58,28 @@ pub(super) fn cause(
         (Progress::Doubted { until: None }, _) => plain("StaleReadiness"),
         (Progress::Deadlocked(taint), _) => {
             let message = format!("it can get no pod, for it does not tolerate {taint}");
-            Cause::new("MissingToleration", message).then("taintwarden backfill")
+            Cause::new("MissingToleration", message).then(shell.taintwarden(&["backfill"]))
         }
         (Progress::Missing, _) => {
             Cause::new("NoSuchDaemonSet", "the policy names it, but it does not exist")
-                .then("kubectl get daemonsets --all-namespaces")
+                .then(shell.kubectl(None, &["get", "daemonsets", "--all-namespaces"]))
         }
         (Progress::NotReady | Progress::NoPod, Some(daemon_set)) => {
             match evidence.pod_of(daemon_set) {
-                Some(pod) => pod_cause(pod, node, evidence),
-                None => no_pod(daemon_set, node, evidence),
+                Some(pod) => pod_cause(pod, node, evidence, shell),
+                None => no_pod(daemon_set, node, evidence, shell),
             }
         }
-        _ => of_node(need, node),
+        _ => of_node(need, node, shell),
     }
 }
 
-fn no_pod(daemon_set: &Workload, node: &Node, evidence: &Evidence) -> Cause {
+fn no_pod(daemon_set: &Workload, node: &Node, evidence: &Evidence, shell: &Shell) -> Cause {
     let Workload { namespace, name, .. } = daemon_set;
-    let describe = format!("kubectl -n {namespace} describe daemonset {name}");
+    let describe = shell.kubectl(Some(namespace), &["describe", "daemonset", name]);
     if let Err(Misfit::Taint(taint)) = placement::fit(daemon_set, node, |_| false) {
         let message = format!("it gets no pod until the node loses the taint {taint}");
-        return Cause::new("UntoleratedTaint", message).then(describe_node(node));
+        return Cause::new("UntoleratedTaint", message).then(describe_node(node, shell));
     }
     // A later success, on any node, makes a refusal history.
     let is_attempt = |it: &_| has_reason(it, "FailedCreate") || has_reason(it, "SuccessfulCreate");
@@ -95,7 +93,7 @@ fn no_pod(daemon_set: &Workload, node: &Node, evidence: &Evidence) -> Cause {
     cause.then(describe)
 }
 
-fn of_node(need: &Need, node: &Node) -> Cause {
+fn of_node(need: &Need, node: &Node, shell: &Shell) -> Cause {
     let cause = match &need.subject {
         Subject::Condition { kind, status } => {
             let message = match node.conditions.iter().find(|it| *it.kind == **kind) {
@@ -106,7 +104,7 @@ fn of_node(need: &Need, node: &Node) -> Cause {
         }
         Subject::CsiDriver(_) => {
             return Cause::new("DriverNotRegistered", "the driver is not in the node's CSINode")
-                .then(format!("kubectl describe csinode {}", node.name));
+                .then(shell.kubectl(None, &["describe", "csinode", &node.name]));
         }
         Subject::Allocatable(_) => {
             Cause::new("NotAllocatable", "the node offers none; is its device plugin running?")
@@ -120,9 +118,9 @@ fn of_node(need: &Need, node: &Node) -> Cause {
             return Cause::new("Waiting", need.state());
         }
     };
-    cause.then(describe_node(node))
+    cause.then(describe_node(node, shell))
 }
 
-pub(super) fn describe_node(node: &Node) -> String {
-    format!("kubectl describe node {}", node.name)
+pub(super) fn describe_node(node: &Node, shell: &Shell) -> String {
+    shell.kubectl(None, &["describe", "node", &node.name])
 }

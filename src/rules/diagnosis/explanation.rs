@@ -9,10 +9,12 @@ use super::cause::{Cause, cause};
 use super::evidence::{Evidence, has_reason};
 use super::held::{Held, HoldState, held};
 use super::timeline::{Timeline, timeline};
+use super::warning::Warning;
 use crate::model::{Node, Release, Taint, Workload, whole_second};
 use crate::policy::{Gate, Mode};
 use crate::rules::Settings;
 use crate::rules::gate::{self, Facts, Need, Subject};
+use crate::rules::shell::Shell;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,7 +24,7 @@ pub struct Explanation {
     pub created: Timestamp,
     pub node_ready: bool,
     pub held: bool,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
     pub gates: Vec<GateExplanation>,
     /// The DaemonSets that belong on the node, and that no gate waits for.
     pub not_awaited: Vec<String>,
@@ -88,11 +90,12 @@ pub fn explain(
     settings: &Settings,
     facts: &Facts<'_>,
     evidence: &Evidence,
+    shell: &Shell,
     now: Timestamp,
 ) -> Explanation {
     let (node, policy) = (facts.node, &settings.policy);
     let holds = held(settings, facts, now);
-    let case = Case { settings, facts, evidence, holds: &holds, now };
+    let case = Case { settings, facts, evidence, holds: &holds, shell, now };
     let keys = settings.state.iter().flat_map(|state| state.keys.values());
     let mut retired: BTreeSet<_> = keys.map(|key| &key.gate).collect();
     retired.retain(|name| policy.gates.iter().all(|gate| gate.name != **name));
@@ -113,7 +116,7 @@ pub fn explain(
         created: node.created,
         node_ready: node.condition("Ready", "True").is_some(),
         held: !holds.is_empty(),
-        warnings: super::mode_notice(settings).into_iter().collect(),
+        warnings: super::mode_notice(settings, shell).into_iter().collect(),
         not_awaited: not_awaited.map(Workload::to_string).collect(),
         other_taints: other_taints.map(Taint::to_string).collect(),
         timeline: timeline(facts, &gates, evidence, whole_second(now)),
@@ -125,12 +128,13 @@ pub(super) fn daemon_set_of<'a>(need: &Need, facts: &Facts<'a>) -> Option<&'a Wo
     facts.daemon_sets.iter().find(|daemon_set| Subject::of(daemon_set) == need.subject)
 }
 
-struct Case<'a> {
-    settings: &'a Settings,
-    facts: &'a Facts<'a>,
-    evidence: &'a Evidence,
+pub(super) struct Case<'a> {
+    pub settings: &'a Settings,
+    pub facts: &'a Facts<'a>,
+    pub evidence: &'a Evidence,
     holds: &'a [Held],
-    now: Timestamp,
+    pub shell: &'a Shell,
+    pub now: Timestamp,
 }
 
 impl Case<'_> {
@@ -189,7 +193,7 @@ impl Case<'_> {
             name: need.subject.to_string(),
             met: need.is_met(),
             pod: daemon_set.and_then(|it| self.evidence.pod_of(it)?.metadata.name.clone()),
-            cause: cause(&need, daemon_set, self.facts.node, self.evidence, self.now),
+            cause: cause(&need, daemon_set, self),
             need,
         }
     }

@@ -10,9 +10,11 @@ mod held;
 mod overview;
 mod pod_cause;
 mod timeline;
+mod warning;
 
 pub use evidence::{Evidence, is_meant_for};
 pub use explanation::{Explanation, GateExplanation, Requirement, Standing, explain};
 pub use held::{Deadline, Held, HoldState};
 pub use overview::{GateSummary, HeldNode, Overview, mode_notice, overview};
 pub use timeline::{Lane, LaneKind, Timeline};
+pub use warning::Warning;

@@ -6,9 +6,11 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use super::held::{Held, HoldState, as_text, held};
+use super::warning::Warning;
 use crate::model::{Workload, later, whole_second};
 use crate::policy::{Gate, Mode};
 use crate::rules::gate::{Facts, Subject};
+use crate::rules::shell::Shell;
 use crate::rules::wording::some_of;
 use crate::rules::{Settings, tolerations};
 
@@ -23,7 +25,7 @@ pub struct Overview {
     pub mode: Mode,
     pub total_nodes: usize,
     pub held_nodes: usize,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
     pub gates: Vec<GateSummary>,
     /// The oldest first.
     pub holds: Vec<HeldNode>,
@@ -64,6 +66,7 @@ pub fn overview<'a>(
     settings: &Settings,
     daemon_sets: &[Workload],
     nodes: impl Iterator<Item = Facts<'a>>,
+    shell: &Shell,
     now: Timestamp,
 ) -> Overview {
     let (mut total_nodes, mut held_nodes, mut holds) = (0, 0, Vec::new());
@@ -79,9 +82,9 @@ pub fn overview<'a>(
     let gates = gates(settings, daemon_sets, &holds);
     let pending =
         settings.policy.gates.iter().filter(|it| state(settings, it) == GateState::Pending);
-    let warnings = (mode_notice(settings).into_iter())
-        .chain(unattended(settings, &holds, now))
-        .chain(pending.map(|gate| why_pending(settings, gate, daemon_sets)))
+    let warnings = (mode_notice(settings, shell).into_iter())
+        .chain(unattended(settings, &holds, shell, now))
+        .chain(pending.map(|gate| why_pending(settings, gate, daemon_sets, shell)))
         .collect();
     let (time, mode) = (whole_second(now), settings.mode());
     Overview { time, mode, total_nodes, held_nodes, warnings, gates, holds }
@@ -130,7 +133,7 @@ fn waits_for(settings: &Settings, gate: &Gate, daemon_sets: &[Workload]) -> Vec<
 }
 
 /// What a reader must know of a mode other than Enforce.
-pub fn mode_notice(settings: &Settings) -> Option<String> {
+pub fn mode_notice(settings: &Settings, shell: &Shell) -> Option<Warning> {
     let notice = match (settings.mode(), settings.policy.mode) {
         (Mode::Enforce, _) => return None,
         (Mode::Audit, _) => {
@@ -140,13 +143,19 @@ pub fn mode_notice(settings: &Settings) -> Option<String> {
             "the mode is Release: no node is tainted, and every gate opens"
         }
         (Mode::Release, _) => {
-            "a cleanup has begun, so every gate opens; `taintwarden cleanup` finishes it"
+            let warning = Warning::new("a cleanup has begun and not finished, so every gate opens");
+            return Some(warning.then(shell.taintwarden(&["cleanup"])));
         }
     };
-    Some(notice.into())
+    Some(Warning::new(notice))
 }
 
-fn unattended(settings: &Settings, holds: &[HeldNode], now: Timestamp) -> Option<String> {
+fn unattended(
+    settings: &Settings,
+    holds: &[HeldNode],
+    shell: &Shell,
+    now: Timestamp,
+) -> Option<Warning> {
     let is_overdue = |hold: &HeldNode| match hold.held.state {
         HoldState::Releasable { releasable_since, .. } => {
             later(releasable_since, RELEASE_LAG) <= now
@@ -154,19 +163,24 @@ fn unattended(settings: &Settings, holds: &[HeldNode], now: Timestamp) -> Option
         HoldState::Waiting | HoldState::TimedOut => false,
     };
     (settings.mode() != Mode::Audit && holds.iter().any(is_overdue)).then(|| {
-        "nobody releases nodes that are due: the server is down, has no leader, or is refused; \
-         run `taintwarden doctor`"
-            .into()
+        let message =
+            "nobody releases nodes that are due: the server is down, has no leader, or is refused";
+        Warning::new(message).then(shell.taintwarden(&["doctor"]))
     })
 }
 
-fn why_pending(settings: &Settings, gate: &Gate, daemon_sets: &[Workload]) -> String {
-    let locked_out = tolerations::locked_out(&settings.policy, gate, daemon_sets);
-    let names: Vec<_> = locked_out.map(Workload::to_string).collect();
-    let cause = if names.is_empty() {
-        "no server has activated it yet".into()
-    } else {
-        format!("it would lock out {}; run `taintwarden backfill`", some_of(&names))
-    };
-    format!("gate {} is pending and taints no new node: {cause}", gate.name)
+fn why_pending(
+    settings: &Settings,
+    gate: &Gate,
+    daemon_sets: &[Workload],
+    shell: &Shell,
+) -> Warning {
+    let policy = &settings.policy;
+    let pending = format!("gate {} is pending and taints no new node", gate.name);
+    let locked_out: Vec<_> = tolerations::locked_out(policy, gate, daemon_sets).collect();
+    if locked_out.is_empty() {
+        return Warning::new(format!("{pending}: no server has activated it yet"));
+    }
+    let message = format!("{pending}: it would lock out {}", some_of(&locked_out));
+    Warning::new(message).then(shell.taintwarden(&["backfill"]))
 }

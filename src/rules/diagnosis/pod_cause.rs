@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::{
 use super::cause::{Cause, describe_node};
 use super::evidence::{Evidence, condition, has_ended, has_reason, id, is_bound};
 use crate::model::Node;
+use crate::rules::shell::Shell;
 
 const PULL_FAILURES: [&str; 4] =
     ["ImagePullBackOff", "ErrImagePull", "ErrImageNeverPull", "InvalidImageName"];
@@ -16,6 +17,7 @@ const ON_ITS_WAY: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 struct Inquiry<'a> {
     pod: &'a Pod,
     evidence: &'a Evidence,
+    shell: &'a Shell,
 }
 
 /// A container that keeps the pod from being ready.
@@ -26,8 +28,8 @@ struct Laggard<'a> {
     must_finish: bool,
 }
 
-pub(super) fn pod_cause(pod: &Pod, node: &Node, evidence: &Evidence) -> Cause {
-    let inquiry = Inquiry { pod, evidence };
+pub(super) fn pod_cause(pod: &Pod, node: &Node, evidence: &Evidence, shell: &Shell) -> Cause {
+    let inquiry = Inquiry { pod, evidence, shell };
     let laggards = inquiry.laggards();
     let cause = (inquiry.out_of_service())
         .or_else(|| laggards.iter().find_map(|it| inquiry.fault(it)))
@@ -38,19 +40,19 @@ pub(super) fn pod_cause(pod: &Pod, node: &Node, evidence: &Evidence) -> Cause {
         .unwrap_or_else(|| inquiry.starting(node));
     match cause.next_command {
         Some(_) => cause,
-        None => cause.then(inquiry.kubectl("describe pod")),
+        None => cause.then(inquiry.kubectl(&["describe", "pod"], &[])),
     }
 }
 
 impl<'a> Inquiry<'a> {
-    fn kubectl(&self, verb: &str) -> String {
+    fn kubectl(&self, verb: &[&str], flags: &[&str]) -> String {
         let [namespace, name] = [&self.pod.metadata.namespace, &self.pod.metadata.name]
             .map(|it| it.as_deref().unwrap_or_default());
-        format!("kubectl -n {namespace} {verb} {name}")
+        self.shell.kubectl(Some(namespace), &[verb, &[name], flags].concat())
     }
 
     fn logs(&self, container: &Container) -> String {
-        format!("{} -c {}", self.kubectl("logs"), container.name)
+        self.kubectl(&["logs"], &["-c", &container.name])
     }
 
     fn event(&self, is_wanted: impl Fn(&Event) -> bool) -> Option<&'a Event> {
@@ -180,7 +182,7 @@ impl<'a> Inquiry<'a> {
             }
             None if node.condition("Ready", "True").is_none() => {
                 Cause::new("NodeNotReady", "its pod is scheduled, but the node is not Ready")
-                    .then(describe_node(node))
+                    .then(describe_node(node, self.shell))
             }
             None if self.is_running() => Cause::new("NotReady", "its pod runs, but is not ready"),
             None => Cause::new("Starting", "the kubelet has not started its containers yet"),

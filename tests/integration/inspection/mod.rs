@@ -1,5 +1,6 @@
 //! The commands that look: `status` and `explain`.
 
+mod advice;
 mod causes;
 mod errors;
 mod holds;
