@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use serde_json::Value;
 
-use crate::model::Workload;
+use crate::model::{Workload, names};
 
 const SERVER_PODS: &str = "app.kubernetes.io/name=taintwarden";
 
@@ -46,6 +46,16 @@ impl Shell {
     pub fn taintwarden(&self, words: &[impl AsRef<str>]) -> String {
         let flags = self.cluster_flags.iter().chain(&self.own_flags).map(String::as_str);
         line(["taintwarden"].into_iter().chain(words.iter().map(AsRef::as_ref)).chain(flags))
+    }
+
+    pub(super) fn backfill(&self, workloads: &[&Workload]) -> String {
+        let names = workloads.iter().map(ToString::to_string);
+        self.taintwarden(&["backfill".to_owned()].into_iter().chain(names).collect::<Vec<_>>())
+    }
+
+    /// Overrides an annotation that refuses the gates' tolerations.
+    pub(super) fn tolerate_gates(&self, workload: &Workload) -> String {
+        self.on(workload, "annotate", &["--overwrite", &format!("{}=Gates", names::TOLERATE)])
     }
 
     pub(super) fn server_log(&self) -> String {

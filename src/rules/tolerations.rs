@@ -1,7 +1,7 @@
 //! Who gets which tolerations.
 
 use super::placement;
-use crate::model::{Effect, Toleration, Workload, WorkloadKind, names};
+use crate::model::{Effect, Taint, Toleration, Workload, WorkloadKind, names};
 use crate::policy::{Gate, Policy, Profile};
 
 const NODE_CRITICAL: &str = "system-node-critical";
@@ -51,6 +51,14 @@ pub fn locked_out<'a>(
             && must_pass(policy, daemon_set, gate)
             && gate.taints().iter().any(|taint| placement::keeps_off(taint, daemon_set))
     })
+}
+
+/// Whether a backfill would get the workload past all of these taints.
+pub fn is_due(policy: &Policy, workload: &Workload, taints: &[Taint]) -> bool {
+    let wanted = wanted(policy, workload);
+    taints
+        .iter()
+        .all(|taint| workload.tolerates(taint) || wanted.iter().any(|it| it.tolerates(taint)))
 }
 
 /// The profile that the workload's `tolerate` annotation asks for, where that counts.

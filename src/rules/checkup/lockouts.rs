@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::component::{Component, Role};
 use super::{Facts, Finding, Fix, Id, gates, shell, some_of, title};
-use crate::model::{Node, Taint, Toleration, Workload, WorkloadKind, names};
+use crate::model::{Node, Taint, Toleration, Workload, WorkloadKind};
 use crate::policy::{Gate, Mode, Policy};
 use crate::rules::{Settings, placement, tolerations};
 
@@ -30,7 +30,7 @@ fn awaited(facts: &Facts, settings: &Settings, gate: &Gate) -> Option<Finding> {
             Id::GatePending.warning(subject, message, fix.run(facts.shell.server_log()))
         });
     }
-    let opted_out = locked_out.iter().find(|it| !is_due(policy, it, gate.taints()));
+    let opted_out = locked_out.iter().find(|it| !tolerations::is_due(policy, it, gate.taints()));
     let fix = match opted_out {
         Some(daemon_set) => override_annotation(facts, daemon_set),
         None => facts.backfill(locked_out.iter().copied()),
@@ -78,7 +78,7 @@ fn essential(facts: &Facts, settings: &Settings, component: &Component) -> Optio
     }
     let fix = if *role == Role::Taintwarden {
         tolerate_directly(facts, workload, &taints)
-    } else if is_due(policy, workload, &taints) {
+    } else if tolerations::is_due(policy, workload, &taints) {
         facts.backfill([workload])
     } else if tolerations::chosen_profile(policy, workload).is_some() {
         override_annotation(facts, workload)
@@ -113,18 +113,9 @@ fn needs_no_network(facts: &Facts, policy: &Policy, gate: &Gate, cni: &Workload)
     is_ordered && awaited.all(|it| it.template.host_network)
 }
 
-/// Whether a backfill would get the workload past all of these taints.
-fn is_due(policy: &Policy, workload: &Workload, taints: &[Taint]) -> bool {
-    let wanted = tolerations::wanted(policy, workload);
-    taints
-        .iter()
-        .all(|taint| workload.tolerates(taint) || wanted.iter().any(|it| it.tolerates(taint)))
-}
-
 fn override_annotation(facts: &Facts, workload: &Workload) -> Fix {
-    let annotation = format!("{}=Gates", names::TOLERATE);
     Fix::new(format_args!("The annotation of {workload} refuses the tolerations. Change it:"))
-        .run(facts.shell.on(workload, "annotate", &["--overwrite", &annotation]))
+        .run(facts.shell.tolerate_gates(workload))
 }
 
 fn add_rule(facts: &Facts, workload: &Workload) -> Fix {

@@ -6,10 +6,11 @@ use serde::Serialize;
 use super::evidence::{Evidence, has_reason};
 use super::explanation::Case;
 use super::pod_cause::pod_cause;
-use crate::model::{Brief, Node, Workload};
+use crate::model::{Brief, Node, Taint, Workload};
 use crate::rules::gate::{Need, Progress, Subject};
 use crate::rules::placement::{self, Misfit};
 use crate::rules::shell::Shell;
+use crate::rules::tolerations;
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -56,10 +57,7 @@ pub(super) fn cause(need: &Need, daemon_set: Option<&Workload>, case: &Case<'_>)
         (Progress::Soon { until }, Some(_)) => timed("MinReadySeconds", *until),
         (Progress::Doubted { until: Some(until) }, _) => timed("StaleReadiness", *until),
         (Progress::Doubted { until: None }, _) => plain("StaleReadiness"),
-        (Progress::Deadlocked(taint), _) => {
-            let message = format!("it can get no pod, for it does not tolerate {taint}");
-            Cause::new("MissingToleration", message).then(shell.taintwarden(&["backfill"]))
-        }
+        (Progress::Deadlocked(taint), Some(daemon_set)) => locked_out(daemon_set, taint, case),
         (Progress::Missing, _) => {
             Cause::new("NoSuchDaemonSet", "the policy names it, but it does not exist")
                 .then(shell.kubectl(None, &["get", "daemonsets", "--all-namespaces"]))
@@ -72,6 +70,17 @@ pub(super) fn cause(need: &Need, daemon_set: Option<&Workload>, case: &Case<'_>)
         }
         _ => of_node(need, node, shell),
     }
+}
+
+fn locked_out(daemon_set: &Workload, taint: &Taint, case: &Case<'_>) -> Cause {
+    let (refusal, command) =
+        if tolerations::is_due(&case.settings.policy, daemon_set, std::slice::from_ref(taint)) {
+            ("", case.shell.backfill(&[daemon_set]))
+        } else {
+            (", and its annotation refuses the toleration", case.shell.tolerate_gates(daemon_set))
+        };
+    let message = format!("it can get no pod, for it does not tolerate {taint}{refusal}");
+    Cause::new("MissingToleration", message).then(command)
 }
 
 fn no_pod(daemon_set: &Workload, node: &Node, evidence: &Evidence, shell: &Shell) -> Cause {

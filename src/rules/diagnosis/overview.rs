@@ -182,5 +182,11 @@ fn why_pending(
         return Warning::new(format!("{pending}: no server has activated it yet"));
     }
     let message = format!("{pending}: it would lock out {}", some_of(&locked_out));
-    Warning::new(message).then(shell.taintwarden(&["backfill"]))
+    match locked_out.iter().find(|it| !tolerations::is_due(policy, it, gate.taints())) {
+        Some(it) => {
+            Warning::new(format!("{message}; the annotation of {it} refuses the tolerations"))
+                .then(shell.tolerate_gates(it))
+        }
+        None => Warning::new(message).then(shell.backfill(&locked_out)),
+    }
 }

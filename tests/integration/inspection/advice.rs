@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 use test_cluster::{Cluster, DaemonSetBuilder};
 
-use super::{daemon, held, says, text};
+use super::{daemon, data, held, named, says, serverless, text};
 
 #[tokio::test]
 async fn each_command_leads_to_the_same_cluster_and_installation_in_one_line() -> Result<()> {
@@ -27,11 +27,27 @@ async fn each_command_leads_to_the_same_cluster_and_installation_in_one_line() -
     let status = text(&cluster, &[&["status"][..], &flags].concat()).await?;
     for (report, command) in [
         (&explained, "release worker"),
-        (&explained, "backfill"),
+        (&explained, "backfill apps/intolerant"),
         (&status, "explain worker"),
-        (&status, "backfill"),
+        (&status, "backfill apps/intolerant"),
     ] {
         assert!(report.contains(&format!(" taintwarden {command} {all}\n")), "{command}: {report}");
     }
     says(&explained, &[&format!("$ kubectl {kubeconfig} {context} -n apps describe pod agent-")])
+}
+
+#[tokio::test]
+async fn a_daemon_that_refuses_tolerations_is_sent_to_its_annotation_not_to_backfill() -> Result<()>
+{
+    let cluster = serverless("").await?;
+    let refusal = json!({"metadata": {"annotations": {"taintwarden.io/tolerate": "None"}}});
+    cluster.apply(DaemonSetBuilder::new("apps", "shy").required().merge(&refusal)).await?;
+    cluster.join(held("worker")).await?;
+    let annotate =
+        "kubectl -n apps annotate daemonset/shy --overwrite taintwarden.io/tolerate=Gates";
+
+    let report = data(&cluster, &["explain", "worker"]).await?;
+    assert_eq!(named(&report["gates"][0]["requirements"], "apps/shy")["nextCommand"], annotate);
+    let warnings = data(&cluster, &["status"]).await?["warnings"].to_string();
+    says(&warnings, &[&format!("refuses the tolerations; run `{annotate}`")])
 }
