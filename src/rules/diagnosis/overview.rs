@@ -121,10 +121,18 @@ fn waits_for(settings: &Settings, gate: &Gate, daemon_sets: &[Workload]) -> Vec<
     let wait_for = &gate.wait_for;
     let awaited =
         daemon_sets.iter().filter(|it| !it.deleting && settings.policy.awaits(gate, it).is_some());
+    let missing = wait_for.daemon_sets.iter().filter_map(|wait| {
+        let matcher = &wait.matcher;
+        let name = matcher.name.clone()?;
+        let namespace = matcher.namespaces.as_ref().map_or("*".into(), |all| all.join(","));
+        let exists = daemon_sets.iter().any(|it| !it.deleting && matcher.addresses(it));
+        (!exists).then_some(Subject::DaemonSet { namespace, name })
+    });
     let conditions = (wait_for.node_conditions.iter())
         .map(|it| Subject::Condition { kind: it.kind.clone(), status: it.status });
     (gate.after.iter().cloned().map(Subject::Gate))
         .chain(awaited.map(Subject::of))
+        .chain(missing)
         .chain(conditions)
         .chain(wait_for.csi_drivers.iter().cloned().map(Subject::CsiDriver))
         .chain(wait_for.allocatable.iter().cloned().map(Subject::Allocatable))

@@ -89,3 +89,21 @@ async fn timeouts_modes_and_a_release_by_hand_are_each_told_as_such() -> Result<
     let by_hand = [r#"by hand, with the note "ticket\u{1b}[2J""#, "unready apps/agent"];
     says(&explain("worker").await?, &by_hand)
 }
+
+#[tokio::test]
+async fn a_gate_waits_for_a_daemon_set_that_is_named_and_missing() -> Result<()> {
+    let names = "[{namespace: apps, name: agent}, {namespace: apps, name: ghost}, {name: phantom}]";
+    let cluster =
+        serverless(&format!("gates: [{{name: startup, waitFor: {{daemonSets: {names}}}}}]"))
+            .await?;
+    cluster.apply(daemon("agent")).await?;
+    cluster.join(held("worker")).await?;
+
+    let status = data(&cluster, &["status"]).await?;
+    let names = ["apps/agent", "apps/ghost", "*/phantom"];
+    assert_eq!(status["gates"][0]["waitsFor"], json!(names));
+    for name in names {
+        assert!(named(&status["holds"][0]["blockers"], name).is_object(), "{name}: {status}");
+    }
+    Ok(())
+}
