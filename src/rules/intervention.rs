@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::change::Change;
 use super::{Settings, gate};
 use crate::model::{Effect, Node, ReleaseReason, Taint, names};
-use crate::policy::{Mode, OnTimeout};
+use crate::policy::{Gate, Mode, OnTimeout};
 
 /// An order to open gates, whatever they wait for.
 #[derive(Clone, Copy, Debug)]
@@ -21,13 +21,36 @@ impl Order<'_> {
     pub fn changes(&self, node: &Node, now: Timestamp) -> Vec<Change> {
         let mut changes = gate::releases(node, self.reason, now, |taint| {
             let owner = owner(self.settings, taint, self.settings.retired_owner(taint, node, now));
-            owner.filter(|gate| self.gates.is_empty() || self.gates.iter().any(|it| it == gate))
+            owner.filter(|gate| self.opens(gate))
         });
         let records = changes.iter_mut().filter_map(|change| change.record.as_mut());
         for release in records.filter_map(|record| record.release.as_mut()) {
             release.note = self.note.map(str::to_owned);
         }
+        for change in &mut changes {
+            let next = self.next_in_turn(&change.gate, node);
+            change.put = next.iter().map(|taint| taint.added_at(now)).collect();
+        }
         changes
+    }
+
+    fn opens(&self, gate: &str) -> bool {
+        self.gates.is_empty() || self.gates.iter().any(|it| it == gate)
+    }
+
+    /// The taints of the gates that stay shut and came after no other shut gate than `opened`.
+    /// Their holds begin now, which a server that is down could not tell later.
+    fn next_in_turn<'n>(&self, opened: &str, node: &'n Node) -> Vec<&'n Taint> {
+        let gates = &self.settings.policy.gates;
+        let is_next = |gate: &Gate| {
+            let ahead = gates.iter().filter(|it| gate.after.contains(&it.name) && it.holds(node));
+            !self.opens(&gate.name) && ahead.map(|it| it.name.as_str()).eq([opened])
+        };
+        let is_enforced = self.settings.mode() == Mode::Enforce;
+        let taints = node.taints.iter().filter(|taint| {
+            is_enforced && self.settings.policy.gate_of(taint).is_some_and(is_next)
+        });
+        taints.collect()
     }
 
     /// Whether the node has `StartupGateTimedOut` though no gate that could set it is shut.
@@ -72,6 +95,7 @@ mod tests {
 
     use super::*;
     use crate::policy;
+    use crate::rules::fixtures::{at, node_json, settings};
 
     const POLICY: &str = "
 gates: [{name: net, taint: a.io/net}]
@@ -114,6 +138,38 @@ nodeTaints: [{taints: [{key: a.io/kept, effect: NoSchedule, propagation: Always}
         ] {
             let gate = opened(mode, key, effect, hour);
             assert_eq!(gate.as_deref(), expected, "{mode} {key}:{effect} at {hour}");
+        }
+    }
+
+    #[test]
+    fn opening_a_gate_stamps_just_the_gates_whose_turn_comes() {
+        let settings = settings(
+            "gates: [{name: a, taint: a}, {name: b, taint: b, after: [a]},
+                     {name: c, taint: c, after: [b]}, {name: free, taint: free}]",
+        );
+        for (shut, opened, expected) in [
+            ("a b c free", "a", "b"),
+            ("a c", "a", "c"),
+            ("b c", "b", "c"),
+            ("a b c", "b", ""),
+            ("a b", "a b", ""),
+            ("b free", "free", ""),
+        ] {
+            let taint = |key| json!({"key": key, "effect": "NoSchedule", "timeAdded": at(0)});
+            let taints: Vec<_> = shut.split(' ').map(taint).collect();
+            let node =
+                serde_json::from_value(node_json(&json!({"spec": {"taints": taints}}))).unwrap();
+            let gates: Vec<_> = opened.split(' ').map(String::from).collect();
+            let order = Order {
+                settings: &settings,
+                gates: &gates,
+                reason: ReleaseReason::Manual,
+                note: None,
+            };
+            let put = order.changes(&node, at(60)).into_iter().flat_map(|change| change.put);
+            let stamped: Vec<_> =
+                put.filter(|it| it.time_added == Some(at(60))).map(|it| it.key).collect();
+            assert_eq!(stamped.join(" "), expected, "{opened} of {shut}");
         }
     }
 }

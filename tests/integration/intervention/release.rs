@@ -123,3 +123,22 @@ subjects: [{kind: ServiceAccount, namespace: default, name: releaser}]";
     assert!(keys(&kubelet).await?.is_empty());
     Ok(())
 }
+
+#[tokio::test]
+async fn with_no_server_the_next_gates_hold_begins_when_the_first_is_opened() -> Result<()> {
+    let gates = "gates: [{name: startup}, {name: net, taint: example.com/net, after: [startup]}]";
+    let cluster = with_policy_alone(gates).await?;
+    let long_ago = "2020-01-01T00:00:00Z";
+    let taints = [STARTUP, FOREIGN, NET]
+        .map(|key| json!({"key": key, "effect": "NoSchedule", "timeAdded": long_ago}));
+    let node = NodeBuilder::new("worker").merge(&json!({"spec": {"taints": taints}}));
+    let kubelet = cluster.register(node).await?;
+
+    report(&cluster, "release worker --gate startup").await?;
+    assert_eq!(keys(&kubelet).await?, [FOREIGN, NET]);
+    let node = kubelet.node().await?;
+    let taints = &json!(node)["spec"]["taints"];
+    assert_eq!(taints[0]["timeAdded"], long_ago);
+    assert_eq!(taints[1]["timeAdded"], record(&node, "startup")["time"]);
+    Ok(())
+}
