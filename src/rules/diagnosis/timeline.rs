@@ -34,6 +34,7 @@ pub struct Lane {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub enum LaneKind {
     Node,
     DaemonSet,

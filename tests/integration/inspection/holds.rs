@@ -53,6 +53,9 @@ async fn a_node_is_followed_from_its_hold_past_a_dead_server_to_its_release() ->
         (&json!(false), &json!("released"))
     );
     assert_eq!(report["timeline"]["end"], record["time"]);
+    let lanes = report["timeline"]["lanes"].as_array().unwrap();
+    let kinds: Vec<_> = lanes.iter().map(|lane| lane["kind"].as_str().unwrap()).collect();
+    assert_eq!(kinds, ["node", "daemonSet", "daemonSet", "gate"]);
     let slow = named(&report["timeline"]["lanes"], "apps/slow");
     assert!(slow["scheduled"].is_string() && slow["ready"].is_string(), "{slow}");
     says(
