@@ -168,11 +168,9 @@ async fn open(
         match nodes::patch(client, &node.name, patch).await {
             Ok(written) => {
                 tried.push(change.gate.clone());
-                if change.remove.iter().any(|id| written.taints.iter().any(|it| it.has_id(id))) {
-                    let error = WriteError::Denied("admission put the taint back".into());
-                    outcome.fail(&node.name, &error);
-                } else {
-                    outcome.released.push(Opened::new(&node, change));
+                match nodes::check_released(&written, std::slice::from_ref(&change)) {
+                    Ok(()) => outcome.released.push(Opened::new(&node, change)),
+                    Err(error) => outcome.fail(&node.name, &error),
                 }
                 node = written;
             }

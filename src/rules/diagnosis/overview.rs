@@ -9,7 +9,7 @@ use super::held::{Held, HoldState, as_text, held};
 use super::warning::Warning;
 use crate::model::{Workload, later, whole_second};
 use crate::policy::{Gate, Mode};
-use crate::rules::gate::{Facts, Subject};
+use crate::rules::gate::{self, Facts, Subject};
 use crate::rules::shell::Shell;
 use crate::rules::wording::some_of;
 use crate::rules::{Settings, tolerations};
@@ -121,13 +121,7 @@ fn waits_for(settings: &Settings, gate: &Gate, daemon_sets: &[Workload]) -> Vec<
     let wait_for = &gate.wait_for;
     let awaited =
         daemon_sets.iter().filter(|it| !it.deleting && settings.policy.awaits(gate, it).is_some());
-    let missing = wait_for.daemon_sets.iter().filter_map(|wait| {
-        let matcher = &wait.matcher;
-        let name = matcher.name.clone()?;
-        let namespace = matcher.namespaces.as_ref().map_or("*".into(), |all| all.join(","));
-        let exists = daemon_sets.iter().any(|it| !it.deleting && matcher.addresses(it));
-        (!exists).then_some(Subject::DaemonSet { namespace, name })
-    });
+    let missing = gate::missing(gate, daemon_sets);
     let conditions = (wait_for.node_conditions.iter())
         .map(|it| Subject::Condition { kind: it.kind.clone(), status: it.status });
     (gate.after.iter().cloned().map(Subject::Gate))

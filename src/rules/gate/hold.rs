@@ -8,7 +8,7 @@ use super::needs::{Need, Progress, Subject, needs};
 use super::{Caches, Facts};
 use crate::model::{Node, Release, ReleaseReason, Taint, later, names, whole_second};
 use crate::policy::{Gate, GateTaint, OnTimeout};
-use crate::rules::Settings;
+use crate::rules::{Settings, wording};
 
 /// Replicas' clocks differ a little. A `timeAdded` further ahead than this is wrong.
 pub(super) const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(2);
@@ -53,12 +53,7 @@ pub enum Timeout {
 impl Hold {
     /// The blockers in one line, for events and logs.
     pub fn summary(&self) -> String {
-        const SHOWN: usize = 3;
-        let shown: Vec<_> = self.blockers.iter().take(SHOWN).map(Need::to_string).collect();
-        match self.blockers.len().saturating_sub(SHOWN) {
-            0 => shown.join(", "),
-            more => format!("{} and {more} more", shown.join(", ")),
-        }
+        wording::at_most(3, &self.blockers)
     }
 
     /// Whether it is we who are not ready, rather than the node.

@@ -18,7 +18,7 @@ use jiff::Timestamp;
 pub use self::condition::TimedOutCondition;
 use self::hold::{Clocks, Verdict};
 pub use self::hold::{Hold, Timeout};
-pub use self::needs::{Need, Progress, Subject, belongs, needs};
+pub use self::needs::{Need, Progress, Subject, belongs, missing, needs};
 use super::Settings;
 use super::change::{Action, Change};
 use crate::model::{Node, Pod, Record, Release, ReleaseReason, Taint, Workload};

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::Facts;
 use crate::model::{Effect, Node, Owner, Pod, Since, Taint, Workload, later};
-use crate::policy::{Gate, Match, Rearm, Until};
+use crate::policy::{DaemonSetWait, Gate, Rearm, Until};
 use crate::rules::Settings;
 use crate::rules::placement::{self, Misfit};
 
@@ -106,7 +106,8 @@ pub fn needs(
             .unwrap_or_else(|| absence(settings, gate, daemon_set, node));
         Some(Need { subject: Subject::of(daemon_set), progress })
     });
-    let missing = wait_for.daemon_sets.iter().filter_map(|wait| missing(&wait.matcher, facts));
+    let missing = missing(gate, facts.daemon_sets)
+        .map(|subject| Need { subject, progress: Progress::Missing });
     let conditions = wait_for.node_conditions.iter().map(|wait| Need {
         subject: Subject::Condition { kind: wait.kind.clone(), status: wait.status },
         progress: node.condition(&wait.kind, wait.status).map_or(Progress::Waiting, |it| {
@@ -222,14 +223,16 @@ fn absence(settings: &Settings, gate: &Gate, daemon_set: &Workload, node: &Node)
         .map_or(Progress::NoPod, |taint| Progress::Deadlocked(taint.clone()))
 }
 
-fn missing(matcher: &Match, facts: &Facts<'_>) -> Option<Need> {
-    let name = matcher.name.as_ref()?;
-    if facts.daemon_sets.iter().any(|it| !it.deleting && matcher.addresses(it)) {
-        return None;
-    }
-    let namespace = matcher.namespaces.as_ref().map_or("*".into(), |all| all.join(","));
-    let subject = Subject::DaemonSet { namespace, name: name.clone() };
-    Some(Need { subject, progress: Progress::Missing })
+/// The DaemonSets that the gate names, and that do not exist or are being deleted.
+pub fn missing(gate: &Gate, daemon_sets: &[Workload]) -> impl Iterator<Item = Subject> {
+    gate.wait_for.daemon_sets.iter().filter_map(|DaemonSetWait { matcher, .. }| {
+        let name = matcher.name.as_ref()?;
+        if daemon_sets.iter().any(|it| !it.deleting && matcher.addresses(it)) {
+            return None;
+        }
+        let namespace = matcher.namespaces.as_ref().map_or("*".into(), |all| all.join(","));
+        Some(Subject::DaemonSet { namespace, name: name.clone() })
+    })
 }
 
 impl Subject {
