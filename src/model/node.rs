@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 
+use super::object::Map;
 use super::{Annotations, Labels, Records, ResourceVersion, Sighting, Since, Taint, names};
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -111,7 +112,7 @@ impl From<wire::Node> for Node {
 
 /// A Node under admission. No rule reads its status, so that is skipped.
 #[derive(Clone, Debug, Deserialize)]
-#[serde(from = "wire::NewNode")]
+#[serde(from = "Map<wire::NewNode>")]
 pub struct NewNode {
     pub node: Node,
     /// The API server always sends both, but a manifest may lack either, which a patch must know.
@@ -119,10 +120,10 @@ pub struct NewNode {
     pub has_spec: bool,
 }
 
-impl From<wire::NewNode> for NewNode {
-    fn from(wire::NewNode { metadata, spec }: wire::NewNode) -> Self {
+impl From<Map<wire::NewNode>> for NewNode {
+    fn from(Map(wire::NewNode { metadata, spec }): Map<wire::NewNode>) -> Self {
         let (has_metadata, has_spec) = (metadata.is_some(), spec.is_some());
-        let (metadata, spec) = (metadata.unwrap_or_default(), spec.unwrap_or_default());
+        let (Map(metadata), Map(spec)) = (metadata.unwrap_or_default(), spec.unwrap_or_default());
         let node = wire::Node { metadata, spec, status: wire::Status::default() }.into();
         Self { node, has_metadata, has_spec }
     }
@@ -157,7 +158,7 @@ pub(super) mod wire {
     use serde::de::IgnoredAny;
     use serde::{Deserialize, Deserializer};
 
-    use crate::model::object::{Text, or_default};
+    use crate::model::object::{Map, Text, or_default};
     use crate::model::{Annotations, Labels, ResourceVersion, Taint};
 
     #[derive(Default, Deserialize)]
@@ -172,8 +173,8 @@ pub(super) mod wire {
 
     #[derive(Deserialize)]
     pub struct NewNode {
-        pub metadata: Option<Metadata>,
-        pub spec: Option<Spec>,
+        pub metadata: Option<Map<Metadata>>,
+        pub spec: Option<Map<Spec>>,
     }
 
     #[derive(Default, Deserialize)]

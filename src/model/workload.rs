@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use strum::{Display, EnumString, VariantNames};
 
+use super::object::Map;
 use super::{Annotations, Labels, NodeAffinity, ObjectId, Taint, Toleration};
 
 #[derive(
@@ -18,7 +19,7 @@ pub enum WorkloadKind {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(from = "wire::Workload")]
+#[serde(from = "Map<wire::Workload>")]
 pub struct Workload {
     /// Items of a list do not say their kind, and are taken for DaemonSets.
     pub kind: WorkloadKind,
@@ -64,11 +65,12 @@ impl fmt::Display for Workload {
     }
 }
 
-impl From<wire::Workload> for Workload {
-    fn from(wire::Workload { kind, mut metadata, spec }: wire::Workload) -> Self {
+impl From<Map<wire::Workload>> for Workload {
+    fn from(Map(workload): Map<wire::Workload>) -> Self {
+        let wire::Workload { kind, metadata: Map(mut metadata), spec: Map(spec) } = workload;
         // A whole second copy of the object.
         metadata.annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
-        let pod = spec.template.spec;
+        let Map(wire::Template { metadata: pod_metadata, spec: Map(pod) }) = spec.template;
         Self {
             kind,
             id: ObjectId::new(&metadata.namespace, &metadata.uid),
@@ -80,7 +82,7 @@ impl From<wire::Workload> for Workload {
             annotations: metadata.annotations,
             min_ready: SignedDuration::from_secs(spec.min_ready_seconds.unwrap_or(0).into()),
             template: Template {
-                annotations: spec.template.metadata.annotations,
+                annotations: pod_metadata.annotations,
                 node_name: pod.node_name.filter(|name| !name.is_empty()),
                 node_selector: pod.node_selector,
                 affinity: pod.affinity.and_then(|it| it.node_affinity?.required),
@@ -98,7 +100,7 @@ mod wire {
     use serde::de::IgnoredAny;
 
     use super::WorkloadKind;
-    use crate::model::object::or_default;
+    use crate::model::object::{Map, or_default};
     use crate::model::{Annotations, Labels, NodeAffinity, Toleration};
 
     #[derive(Deserialize)]
@@ -106,8 +108,8 @@ mod wire {
         #[serde(default)]
         pub kind: WorkloadKind,
         #[serde(default)]
-        pub metadata: Metadata,
-        pub spec: Spec,
+        pub metadata: Map<Metadata>,
+        pub spec: Map<Spec>,
     }
 
     #[derive(Default, Deserialize)]
@@ -128,14 +130,14 @@ mod wire {
     #[serde(rename_all = "camelCase")]
     pub struct Spec {
         pub min_ready_seconds: Option<i32>,
-        pub template: Template,
+        pub template: Map<Template>,
     }
 
     #[derive(Deserialize)]
     pub struct Template {
         #[serde(default, deserialize_with = "or_default")]
         pub metadata: Metadata,
-        pub spec: PodSpec,
+        pub spec: Map<PodSpec>,
     }
 
     #[derive(Deserialize)]

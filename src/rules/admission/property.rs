@@ -143,6 +143,29 @@ mod tests {
     }
 
     #[test]
+    fn a_list_in_the_place_of_a_map_gets_a_warning_and_no_patch() {
+        let settings = crate::rules::fixtures::settings("{}");
+        let required = json!({"annotations": {names::REQUIRED: "true"}});
+        let daemon_set = |spec| ("apps", "DaemonSet", json!({"metadata": required, "spec": spec}));
+        for (group, kind, object) in [
+            ("", "Node", json!([{}, {}])),
+            ("", "Node", json!({"metadata": []})),
+            ("", "Node", json!({"spec": []})),
+            daemon_set(json!([0, {"spec": {}}])),
+            daemon_set(json!({"template": [{}, {}]})),
+            daemon_set(json!({"template": {"spec": [null, {}, null, null, null, null]}})),
+        ] {
+            let kind = json!({"group": group, "kind": kind});
+            let text = json!({"uid": "u", "kind": kind, "operation": "CREATE", "object": object});
+            let text = text.to_string();
+            let request = serde_json::from_str(&text).unwrap();
+            let outcome = mutate(Some(&settings), &request, Timestamp::UNIX_EPOCH);
+            assert_eq!(outcome.patch, [], "{object}");
+            assert!(outcome.warnings[0].contains("expected a map"), "{outcome:?}");
+        }
+    }
+
+    #[test]
     fn every_patch_applies_is_idempotent_and_changes_nothing_else() {
         let mut patched = 0;
         for seed in 0..2000 {
