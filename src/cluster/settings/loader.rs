@@ -84,7 +84,10 @@ impl Loader {
 
     /// What is wrong with the policy as last read, even while the state is still awaited.
     pub fn fault(&self) -> Option<&str> {
-        self.fault.as_deref()
+        let is_blank = matches!(&self.written, Some(Ok(Some(text))) if policy::is_blank(text));
+        let in_force = self.good.as_ref().or(self.saved.as_ref());
+        let is_overruled = is_blank && in_force.is_some_and(|it| *it.policy != Policy::default());
+        self.fault.as_deref().or(is_overruled.then_some(policy::BLANK))
     }
 
     pub fn loaded(&self) -> Loaded {
@@ -101,7 +104,7 @@ impl Loader {
             is_read: true,
             settings: good.as_ref().map(settings),
             policy_text: good.map(|good| good.text),
-            fault: self.fault.clone(),
+            fault: self.fault().map(Arc::from),
             policy_object: self.object.clone(),
             stored: self.stored.clone(),
         }
@@ -139,9 +142,9 @@ mod tests {
             (None, vec![Some(ONE), Some(BAD)], Some("one"), true),
             (None, vec![Some(ONE), None], Some("one"), false),
             (None, vec![Some("")], Some("startup"), false),
-            (None, vec![Some(ONE), Some("\n")], Some("one"), false),
+            (None, vec![Some(ONE), Some("\n")], Some("one"), true),
             (None, vec![Some(ONE), Some("{}")], Some("startup"), false),
-            (Some(ONE), vec![Some("")], Some("one"), false),
+            (Some(ONE), vec![Some("")], Some("one"), true),
             (Some(ONE), vec![Some(BAD)], Some("one"), true),
             (Some(ONE), vec![None], Some("one"), false),
             (Some(ONE), vec![Some(TWO), Some(BAD)], Some("two"), true),

@@ -55,10 +55,12 @@ pub async fn follow(
         let is_new_policy = match input {
             Input::Policy(reading) => loader.read_policy(reading),
             Input::State(stored) => {
+                let was_faulty = loader.fault().is_some();
                 if let Some(fault) = loader.read_state(stored) {
                     tracing::warn!(error = fault.to_string(), "the state will be written anew");
                 }
-                false
+                // Only the state tells that an empty policy is overruled by an earlier one.
+                was_faulty != loader.fault().is_some()
             }
         };
         to.send_replace(loader.loaded());

@@ -34,6 +34,7 @@ async fn a_typo_or_an_impossible_choice_is_refused_by_name() -> Result<()> {
         ("tls: {mode: certmanager}", "/tls/mode"),
         ("policy: {gates: [{name: a, injekt: false}]}", "'injekt' not allowed"),
         ("policy: 'gates: ['", "policy is not a YAML mapping"),
+        ("policy: ' '", "policy is empty"),
         ("tls: {mode: ExistingSecret}", "set tls.existingSecret.name"),
         ("admissionPolicy: {enabled: true}", "which this cluster does not serve"),
     ] {

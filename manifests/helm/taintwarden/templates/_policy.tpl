@@ -4,6 +4,7 @@
 {{- define "taintwarden.policy" -}}
 {{- $given := .Values.policy -}}
 {{- if kindIs "string" $given -}}
+  {{- if not (trim $given) }}{{ fail "policy is empty; write {} for the default" }}{{ end -}}
   {{- $given = fromYaml $given -}}
   {{- with $given.Error }}{{ fail (printf "policy is not a YAML mapping; run `taintwarden check` on it: %s" .) }}{{ end -}}
 {{- end -}}
