@@ -19,8 +19,8 @@ use crate::telemetry::Metrics;
 const STANDBY_MEMORY: Duration = Duration::from_mins(2);
 
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
-/// Events can fail on their own, as when they have an etcd of their own. Counting must go on.
-const LONGEST_RETRY: Duration = Duration::from_mins(1);
+/// Counting goes on when events fail, but only once no standby can count the same node.
+const LONGEST_RETRY: Duration = STANDBY_MEMORY.saturating_add(Duration::from_mins(1));
 
 /// All that is kept of a Node that is gone, until it is counted.
 pub struct Tally {
@@ -119,11 +119,10 @@ async fn post(client: Client, tally: Tally) -> Posted {
 }
 
 fn after_failure(tally: Tally, code: Option<u16>) -> Posted {
+    let is_recent = tally.seen_as_standby.unwrap_or(tally.noted).elapsed() < LONGEST_RETRY;
     match code {
         Some(409) if !tally.was_tried => Posted::Theirs,
-        None | Some(429 | 500..) if tally.noted.elapsed() < LONGEST_RETRY => {
-            Posted::NotYet(Tally { was_tried: true, ..tally })
-        }
+        None | Some(429 | 500..) if is_recent => Posted::NotYet(Tally { was_tried: true, ..tally }),
         // The event cannot tell whose it is, so each replica counts what it saw as the leader.
         _ if tally.seen_as_standby.is_none() => Posted::Ours(tally),
         _ => Posted::Theirs,
@@ -142,8 +141,9 @@ mod tests {
             (409, true, 0, true, "theirs"),
             (403, false, 0, false, "ours"),
             (403, false, 0, true, "theirs"),
-            (500, true, 0, false, "not yet"),
-            (500, true, 60, false, "ours"),
+            (500, true, 120, false, "not yet"),
+            (500, true, 180, true, "not yet"),
+            (500, true, 180, false, "ours"),
         ] {
             let tally = Tally {
                 node: "n".into(),
