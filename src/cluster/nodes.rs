@@ -10,7 +10,7 @@ use kube::core::Request;
 use serde_json::{Value, json};
 
 use super::{CallError, NAME, call};
-use crate::model::{Node, names, whole_second};
+use crate::model::{Node, TaintId, names, whole_second};
 use crate::rules::change::{Action, Change};
 use crate::rules::gate::TimedOutCondition;
 
@@ -65,14 +65,18 @@ pub async fn patch(client: &Client, name: &str, patch: JsonPatch) -> Result<Node
     send(client, name, None, &Patch::Json(patch)).await
 }
 
-/// Fails if a Node, as the answer to our patch shows it, still has a taint that was released.
-pub fn check_released(written: &Node, changes: &[Change]) -> Result<(), WriteError> {
-    let releases = changes.iter().filter(|change| matches!(change.action, Action::Release { .. }));
-    let mut removed = releases.flat_map(|change| &change.remove);
-    if removed.any(|id| written.taints.iter().any(|taint| taint.has_id(id))) {
+/// Those of the changes that the answer to their patch shows. Admission may have put a released
+/// taint back, which is a denial if nothing else is left.
+pub fn landed(written: &Node, mut changes: Vec<Change>) -> Result<Vec<Change>, WriteError> {
+    let is_back = |id: &TaintId| written.taints.iter().any(|taint| taint.has_id(id));
+    let is_undone = |change: &Change| {
+        matches!(change.action, Action::Release { .. }) && change.remove.iter().any(is_back)
+    };
+    changes.retain(|change| !is_undone(change));
+    if changes.is_empty() {
         return Err(WriteError::Denied("admission put the taint back".into()));
     }
-    Ok(())
+    Ok(changes)
 }
 
 pub async fn set_condition(

@@ -82,7 +82,8 @@ impl Propagator {
     ) -> impl Future<Output = Option<Change>> + use<> {
         let (client, checks) = (self.management.clone(), self.checks.clone());
         let after_stale = (AFTER_STALE * (1 << progress.failed_checks.min(5))).min(AFTER_FAILURE);
-        let is_first = progress.failed_checks == 0;
+        // A lasting failure is told ever more seldom.
+        let is_told = progress.failed_checks.saturating_add(1).is_power_of_two();
         async move {
             let permit = checks.acquire().await.ok()?;
             let is_current = custom::is_current(&client, &machine).await;
@@ -90,7 +91,7 @@ impl Propagator {
             let pause = match is_current {
                 Ok(true) => return Some(change),
                 Ok(false) => after_stale,
-                Err(_) if !is_first => AFTER_FAILURE,
+                Err(_) if !is_told => AFTER_FAILURE,
                 Err(error) => {
                     let (machine, error) = (machine.name, error.to_string());
                     tracing::warn!(

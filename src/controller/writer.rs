@@ -23,6 +23,7 @@ pub struct Written {
     pub uid: String,
     /// The version of the Node that the decision rested on.
     pub version: ResourceVersion,
+    /// On success, the part that landed.
     pub write: Write,
     pub result: Result<Node, WriteError>,
 }
@@ -52,11 +53,7 @@ impl Write {
         let call = match self.clone() {
             Self::Changes(changes) => {
                 let patch = change::patch(node, &changes);
-                async move {
-                    let written = nodes::patch(&client, &target, patch).await?;
-                    nodes::check_released(&written, &changes).map(|()| written)
-                }
-                .left_future()
+                async move { nodes::patch(&client, &target, patch).await }.left_future()
             }
             Self::Condition(condition) => async move {
                 nodes::set_condition(&client, &target, &target_uid, &condition, Timestamp::now())
@@ -64,6 +61,39 @@ impl Write {
             }
             .right_future(),
         };
-        call.map(move |result| Written { name, uid, version, write: self, result })
+        call.map(move |result| {
+            let (write, result) = self.narrowed(result);
+            Written { name, uid, version, write, result }
+        })
+    }
+
+    /// Leaves out what admission undid. That is decided anew, and then fails alone.
+    fn narrowed(self, result: Result<Node, WriteError>) -> (Self, Result<Node, WriteError>) {
+        let (Self::Changes(changes), Ok(node)) = (&self, &result) else { return (self, result) };
+        match nodes::landed(node, changes.clone()) {
+            Ok(landed) => (Self::Changes(landed), result),
+            Err(error) => (self, Err(error)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::{Effect, Release, ReleaseReason, Taint};
+    use crate::rules::fixtures::{at, node_json};
+
+    #[test]
+    fn a_release_counts_though_admission_undid_another_in_the_same_patch() {
+        let taints = json!({"spec": {"taints": [Taint::new("undone", Effect::NoSchedule)]}});
+        let node: Node = serde_json::from_value(node_json(&taints)).unwrap();
+        let [undone, landed] = ["undone", "landed"].map(|gate| {
+            let release = Release::new(ReleaseReason::Ready, at(0), at(1));
+            Change::release(gate, vec![Taint::new(gate, Effect::NoSchedule).id()], release, &node)
+        });
+        let (write, result) = Write::Changes(vec![undone, landed.clone()]).narrowed(Ok(node));
+        assert_eq!((write, result.is_ok()), (Write::Changes(vec![landed]), true));
     }
 }

@@ -168,8 +168,8 @@ async fn open(
         match nodes::patch(client, &node.name, patch).await {
             Ok(written) => {
                 tried.push(change.gate.clone());
-                match nodes::check_released(&written, std::slice::from_ref(&change)) {
-                    Ok(()) => outcome.released.push(Opened::new(&node, change)),
+                match nodes::landed(&written, vec![change.clone()]) {
+                    Ok(_) => outcome.released.push(Opened::new(&node, change)),
                     Err(error) => outcome.fail(&node.name, &error),
                 }
                 node = written;
