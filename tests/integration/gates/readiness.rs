@@ -132,7 +132,10 @@ async fn csi_nodes_are_watched_only_once_a_gate_waits_for_a_driver() -> Result<(
                 rules.retain(|rule| rule["resources"][0] != "csinodes");
             }
         });
-    let stage = Stage { warden: without_csi_nodes.start(&cluster).await?, cluster };
+    let stage = Stage {
+        warden: without_csi_nodes.args(["--log-level=debug"]).start(&cluster).await?,
+        cluster,
+    };
     crate::support::active(&stage.warden, "plain").await?;
     opened(&stage.cluster.join(node("plain")).await?, "plain", "empty").await?;
     assert!(!stage.warden.logs().contains("csinodes"));

@@ -76,6 +76,7 @@ async fn a_long_hold_names_its_blocker(stage: &Stage) -> Result<()> {
             .then_some(())
     })
     .await?;
+    eventually("the release to be logged", async || stage.said("released", "slow").pop()).await?;
     assert_eq!(["holding", "released"].map(|it| stage.said(it, "slow").len()), [1, 1]);
     Ok(())
 }

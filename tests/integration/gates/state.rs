@@ -77,6 +77,7 @@ async fn an_outage_and_a_lost_state_lose_no_node() -> Result<()> {
     stage.cluster.event("Node", "ungated", "JoinedUngated").await?;
     recorded(&ungated, "kept", "reason", "ungated".into()).await?;
     assert_eq!(stage.warden.metric("taintwarden_ungated_nodes_total", &[]).await?, 1.0);
+    stage.warden.wait_for_log("joined ungated").await?;
     stage.warden.restart().await?;
     stage.blocked_by_its_daemon("kept").await?;
 
