@@ -51,6 +51,7 @@ pub async fn run(options: &Options, contenders: &[Contender], report: &mut Repor
 struct Synced {
     warden: Warden,
     took: Duration,
+    cpu: Duration,
     memory: Memory,
 }
 
@@ -66,9 +67,9 @@ async fn sync(population: &Population) -> Result<Synced> {
         ensure!(started.elapsed() < PATIENCE, "not ready after {PATIENCE:?}: {}", warden.logs());
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
-    let took = started.elapsed();
+    let (took, cpu) = (started.elapsed(), process::cpu_time(warden.pid())?);
     stage.wait_until_quiet().await?;
-    Ok(Synced { memory: process::memory(warden.pid())?, warden, took })
+    Ok(Synced { memory: process::memory(warden.pid())?, warden, took, cpu })
 }
 
 async fn steady_and_relist(population: &Population, report: &mut Report) -> Result<()> {
@@ -95,22 +96,27 @@ async fn steady_and_relist(population: &Population, report: &mut Report) -> Resu
 }
 
 async fn growth(tenth: &Population, large: &Population, report: &mut Report) -> Result<()> {
-    let mut sides = [tenth, large].map(|population| (population, Samples::default(), 0.0));
+    let mut sides = [tenth, large].map(|it| (it, Samples::default(), Samples::default(), 0.0));
     for _ in 0..SYNC_ROUNDS {
-        for (population, times, memory) in &mut sides {
+        for (population, times, cpu_times, memory) in &mut sides {
             let synced = sync(population).await?;
             times.push(synced.took);
+            cpu_times.push(synced.cpu);
             *memory = synced.memory.resident.max(*memory);
         }
     }
-    let [(short, little), (long, much)] = sides.map(|(_, times, memory)| (times.median(), memory));
+    let [(short, short_cpu, little), (long, long_cpu, much)] =
+        sides.map(|(_, times, cpu_times, memory)| (times.median(), cpu_times.median(), memory));
     let linear = Target::AtMost(f64::from(large.nodes) / f64::from(tenth.nodes));
     let (here, there) = (describe(large), describe(tenth));
-    report.add(
-        Line::new(format!("Time to sync at {here}"), format!("{long:.2?}"))
-            .beside(format!("At {there}: {short:.2?}"), long.div_duration_f64(short))
-            .ratio_target(linear),
-    );
+    for (measure, long, short) in [
+        (format!("Time to sync at {here}"), long, short),
+        ("The server's own CPU time for that".into(), long_cpu, short_cpu),
+    ] {
+        let line = Line::new(measure, format!("{long:.2?}"))
+            .beside(format!("At {there}: {short:.2?}"), long.div_duration_f64(short));
+        report.add(line.ratio_target(linear));
+    }
     report.add(
         Line::new("Memory there", format!("{much:.1} MiB"))
             .beside(format!("At {there}: {little:.1} MiB"), much / little)

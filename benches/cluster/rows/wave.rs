@@ -9,8 +9,8 @@ use crate::options::Options;
 use crate::report::{Figure, Measure, Report};
 use crate::rig::{Contender, NodeWatch, Stage, concurrently, node_names};
 
-/// A slow controller has shown its rate by then.
-const LIMIT: Duration = Duration::from_secs(20);
+/// A slow controller may read all nodes before it writes one, so it is given time to finish.
+const LIMIT: Duration = Duration::from_mins(2);
 
 pub async fn run(options: &Options, contender: &Contender, report: &mut Report) -> Result<()> {
     let stage = Stage::start(options).await?;
@@ -30,7 +30,7 @@ async fn measure(stage: &Stage, contender: &Contender, count: u32) -> Result<Fig
     let started = Instant::now();
     concurrently(0..count, |number| stage.make_agent_ready(number)).await?;
     let progress = watch.wait(&names, |node| !node.has(taint), LIMIT).await?;
-    let took = progress.at - started;
+    let took = if progress.missing == 0 { progress.at - started } else { started.elapsed() };
     let released = count - u32::try_from(progress.missing)?;
 
     let value = f64::from(released) / took.as_secs_f64();
