@@ -14,7 +14,9 @@ use tokio_util::sync::CancellationToken;
 use super::client::CALL_DEADLINE;
 use super::leadership::Mandate;
 use super::watch::Source;
-use super::{CallError, Changes, Cluster, Complaint, Leadership, NAME, call, own_metadata, save};
+use super::{
+    CallError, Changes, Cluster, Complaint, Leadership, NAME, call, own_metadata, own_rules, save,
+};
 
 const LEASE_SECONDS: u16 = 15;
 /// For how long after a renewal a write may start, so that it ends before the lease does.
@@ -68,11 +70,7 @@ impl Election {
 
     async fn campaign(&mut self, on_round: impl Fn()) {
         let Cluster { client, namespace } = &self.cluster;
-        let resource = "apiGroups: [coordination.k8s.io], resources: [leases]";
-        let rule = format!(
-            "{{{resource}, resourceNames: [{NAME}], verbs: [get, list, watch, update]}} and \
-             {{{resource}, verbs: [create]}} to our Role in {namespace}"
-        );
+        let rule = own_rules::<Lease>(namespace, NAME, "get, list, watch, update");
         let mut changes = Changes::of(client, [Source::one::<Lease>(Some(namespace), NAME)]);
         let mut complaint = Complaint::about("elect a leader");
         loop {

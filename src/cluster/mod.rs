@@ -26,7 +26,7 @@ pub use index::{Index, Observation, Touched};
 pub use leadership::Leadership;
 pub use registration::Registration;
 pub use settings::Loaded;
-pub use upkeep::{Changes, own_metadata, save};
+pub use upkeep::{Changes, own_metadata, own_rules, save};
 
 pub const POLICY_CONFIG_MAP: &str = "taintwarden-policy";
 

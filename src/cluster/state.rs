@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use kube::api::ObjectMeta;
 
-use super::{CallError, Cluster, own_metadata, save};
+use super::{CallError, Cluster, own_metadata, own_rules, save};
 
 pub const CONFIG_MAP: &str = "taintwarden-state";
 
@@ -25,11 +25,7 @@ impl From<ConfigMap> for Stored {
 
 /// The RBAC rules that [`write`] takes.
 pub fn rule(Cluster { namespace, .. }: &Cluster) -> String {
-    let resource = "apiGroups: [''], resources: [configmaps]";
-    format!(
-        "{{{resource}, resourceNames: [{CONFIG_MAP}], verbs: [update]}} and \
-         {{{resource}, verbs: [create]}} to our Role in {namespace}"
-    )
+    own_rules::<ConfigMap>(namespace, CONFIG_MAP, "update")
 }
 
 /// Writes the data, unless someone else has written since `stored` was seen.

@@ -48,12 +48,12 @@ impl Shell {
         line(["taintwarden"].into_iter().chain(words.iter().map(AsRef::as_ref)).chain(flags))
     }
 
-    pub(super) fn backfill(&self, workloads: &[&Workload]) -> String {
-        let names = workloads.iter().map(ToString::to_string);
+    pub(super) fn backfill(&self, workloads: &[&Workload], flags: &[String]) -> String {
+        let names = workloads.iter().map(ToString::to_string).chain(flags.iter().cloned());
         self.taintwarden(&["backfill".to_owned()].into_iter().chain(names).collect::<Vec<_>>())
     }
 
-    /// Overrides an annotation that refuses the gates' tolerations.
+    /// Gives a workload the gates' tolerations and no others, whatever its annotation said.
     pub(super) fn tolerate_gates(&self, workload: &Workload) -> String {
         self.on(workload, "annotate", &["--overwrite", &format!("{}=Gates", names::TOLERATE)])
     }

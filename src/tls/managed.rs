@@ -16,7 +16,9 @@ use super::bundles::{self, Bundles};
 use super::rotation::{Facts, Step, next_step};
 use super::{ServingCertificate, issue};
 use crate::cluster::watch::Source;
-use crate::cluster::{CallError, Changes, Cluster, Complaint, NAME, call, own_metadata, save};
+use crate::cluster::{
+    CallError, Changes, Cluster, Complaint, NAME, call, own_metadata, own_rules, save,
+};
 use crate::telemetry::Health;
 
 const SECRET: &str = "taintwarden-tls";
@@ -72,11 +74,7 @@ impl Manager {
     /// Runs for ever. While the API server is away, the leaf and the readiness stay as they are.
     pub async fn run(mut self) {
         let namespace = self.cluster.namespace.clone();
-        let secret_rule = format!(
-            "{{apiGroups: [''], resources: [secrets], resourceNames: [{SECRET}], verbs: [get, \
-             list, watch, update]}} and {{apiGroups: [''], resources: [secrets], verbs: [create]}} \
-             to our Role in {namespace}"
-        );
+        let secret_rule = own_rules::<Secret>(&namespace, SECRET, "get, list, watch, update");
         let sources =
             bundles::kinds().map(|kind| Source { name: Some(NAME.into()), ..Source::of(kind) });
         let sources = sources.into_iter().chain([Source::one::<Secret>(Some(&namespace), SECRET)]);

@@ -113,18 +113,17 @@ impl Facts {
 
     /// How these workloads get the tolerations that are due to them.
     fn backfill<'a>(&self, workloads: impl IntoIterator<Item = &'a Workload>) -> Fix {
-        let mut words = vec!["backfill".to_owned()];
-        words.extend(workloads.into_iter().map(Workload::to_string));
+        let workloads: Vec<_> = workloads.into_iter().collect();
         if self.is_enforced() {
             let advice = "Add the tolerations, which restarts the pods:";
-            return Fix::new(advice).run(self.shell.taintwarden(&words));
+            return Fix::new(advice).run(self.shell.backfill(&workloads, &[]));
         }
-        words.extend(self.shell.policy_file.iter().map(|file| format!("--policy={file}")));
-        words.extend(["-o".into(), "patch".into()]);
+        let policy = self.shell.policy_file.iter().map(|file| format!("--policy={file}"));
+        let flags: Vec<_> = policy.chain(["-o".into(), "patch".into()]).collect();
         Fix::new(
             "Commit the patches that this prints, or run backfill once the policy is enforced:",
         )
-        .run(self.shell.taintwarden(&words))
+        .run(self.shell.backfill(&workloads, &flags))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Who is about to tolerate everything, and where that takes them.
 
 use super::{Facts, Finding, Fix, Id, Severity, some_of, title};
-use crate::model::{Node, Workload, names};
+use crate::model::{Node, Workload};
 use crate::policy::Mode;
 use crate::rules::{Settings, placement, tolerations};
 
@@ -30,9 +30,8 @@ fn due(facts: &Facts, settings: &Settings, daemon_set: &Workload) -> Option<Find
         nodes => format!(" It will then also land on {}.", some_of(nodes)),
     });
     let fix = if further.is_some_and(|nodes| !nodes.is_empty()) {
-        let annotation = format!("{}=Gates", names::TOLERATE);
         Fix::new("If it must stay off those nodes, limit it to the gates' taints:")
-            .run(facts.shell.on(daemon_set, "annotate", &["--overwrite", &annotation]))
+            .run(facts.shell.tolerate_gates(daemon_set))
     } else {
         facts.backfill([daemon_set])
     };

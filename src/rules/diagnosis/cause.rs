@@ -75,7 +75,7 @@ pub(super) fn cause(need: &Need, daemon_set: Option<&Workload>, case: &Case<'_>)
 fn locked_out(daemon_set: &Workload, taint: &Taint, case: &Case<'_>) -> Cause {
     let (refusal, command) =
         if tolerations::is_due(&case.settings.policy, daemon_set, std::slice::from_ref(taint)) {
-            ("", case.shell.backfill(&[daemon_set]))
+            ("", case.shell.backfill(&[daemon_set], &[]))
         } else {
             (", and its annotation refuses the toleration", case.shell.tolerate_gates(daemon_set))
         };

@@ -189,6 +189,6 @@ fn why_pending(
             Warning::new(format!("{message}; the annotation of {it} refuses the tolerations"))
                 .then(shell.tolerate_gates(it))
         }
-        None => Warning::new(message).then(shell.backfill(&locked_out)),
+        None => Warning::new(message).then(shell.backfill(&locked_out, &[])),
     }
 }

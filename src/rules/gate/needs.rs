@@ -50,7 +50,8 @@ pub enum Progress {
     Soon {
         until: Timestamp,
     },
-    /// A pod's `Ready`, or a node condition, may date from an earlier Node or boot. It is believed at `until`.
+    /// A pod's `Ready`, or a node condition, may date from an earlier Node or boot. It is believed
+    /// at `until`.
     Doubted {
         until: Option<Timestamp>,
     },

@@ -5,7 +5,7 @@ use serde_json::json;
 use test_cluster::{Cluster, Port, Sandbox, eventually_ok};
 
 use super::{daemon, held, says, serverless, set_policy, text};
-use crate::support::{binary, command};
+use crate::support::{account, binary, command};
 
 const COMMANDS: [&[&str]; 3] = [&["status"], &["status", "--watch"], &["explain", "worker"]];
 
@@ -57,30 +57,16 @@ async fn a_missing_permission_is_named_and_only_events_can_be_done_without() -> 
     let cluster = serverless("").await?;
     cluster.apply(daemon("agent")).await?;
     cluster.join(held("worker")).await?.daemon_pod("apps", "agent").await?;
-    let metadata = json!({"namespace": "default", "name": "reader"});
-    cluster
-        .apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}))
-        .await?;
-    let kubeconfig = cluster.service_account_kubeconfig("default", "reader").await?;
+    let kubeconfig = account(&cluster, "default", "reader", "[]").await?;
     let reader = format!("--kubeconfig={}", kubeconfig.display());
     for args in COMMANDS {
         assert_one_line(&cluster, &[args, &[&reader]].concat(), "is forbidden").await?;
     }
 
-    let roles = "
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata: {name: reader}
-rules:
+    let rules = "
   - {apiGroups: [''], resources: [configmaps], verbs: [get]}
-  - {apiGroups: ['', apps], resources: [nodes, pods, daemonsets], verbs: [list]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {name: reader}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: reader}
-subjects: [{kind: ServiceAccount, namespace: default, name: reader}]";
-    cluster.apply_yaml(roles).await?;
+  - {apiGroups: ['', apps], resources: [nodes, pods, daemonsets], verbs: [list]}";
+    account(&cluster, "default", "reader", rules).await?;
     eventually_ok("the role to apply", || async {
         let report = text(&cluster, &["explain", "worker", &reader]).await?;
         says(&report, &["warning: without events", "apps/agent: Starting"])

@@ -8,7 +8,7 @@ use super::{
     HEADER, assert_fails, keys, mark_timed_out, pin_taint, report, run, timed_out,
     with_policy_alone,
 };
-use crate::support::{STARTUP, command, installed_with, record, released};
+use crate::support::{STARTUP, account, command, installed_with, record, released};
 
 const NET: &str = "example.com/net";
 const FOREIGN: &str = "example.com/dedicated";
@@ -101,23 +101,8 @@ async fn a_rearming_gate_does_not_undo_it() -> Result<()> {
 async fn with_no_policy_it_needs_no_right_to_read_the_webhooks() -> Result<()> {
     let cluster = Cluster::lease().await?;
     let kubelet = cluster.register(NodeBuilder::new("worker").taint(STARTUP)).await?;
-    let account = "
-apiVersion: v1
-kind: ServiceAccount
-metadata: {namespace: default, name: releaser}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata: {name: releaser}
-rules: [{apiGroups: [''], resources: [configmaps, nodes], verbs: [get, list, patch]}]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {name: releaser}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: releaser}
-subjects: [{kind: ServiceAccount, namespace: default, name: releaser}]";
-    cluster.apply_yaml(account).await?;
-    let kubeconfig = cluster.service_account_kubeconfig("default", "releaser").await?;
+    let rules = "[{apiGroups: [''], resources: [configmaps, nodes], verbs: [get, list, patch]}]";
+    let kubeconfig = account(&cluster, "default", "releaser", rules).await?;
     let line = format!("release worker --kubeconfig {}", kubeconfig.display());
     eventually_ok("the role to apply", || report(&cluster, &line)).await?;
     assert!(keys(&kubelet).await?.is_empty());

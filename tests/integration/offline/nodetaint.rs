@@ -7,30 +7,15 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::{assert_refused, finish, isolated, run};
-use crate::support::{binary, record, released, taint_keys};
+use crate::support::{account, binary, record, released, taint_keys};
 
 const TAINT: &str = "example.com/not-ready";
 const ANNOTATION: &str = "example.com/crucial";
 
-const ROLE: &str = "
-apiVersion: v1
-kind: ServiceAccount
-metadata: {name: nodetaint, namespace: nodetaint}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata: {name: nodetaint}
-rules:
+const RULES: &str = "
   - {apiGroups: [''], resources: [nodes], verbs: [get, list, watch, patch, update]}
   - {apiGroups: [''], resources: [pods], verbs: [get, list, watch]}
-  - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, watch]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {name: nodetaint}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodetaint}
-subjects: [{kind: ServiceAccount, name: nodetaint, namespace: nodetaint}]
-";
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, watch]}";
 
 /// The body of an answer of 200.
 async fn get(port: &Port, path: &str) -> Result<String> {
@@ -45,7 +30,7 @@ async fn get(port: &Port, path: &str) -> Result<String> {
 #[tokio::test]
 async fn it_does_nodetaints_job_under_nodetaints_role() -> Result<()> {
     let cluster = Cluster::lease().await?;
-    cluster.apply_yaml(ROLE).await?;
+    let kubeconfig = account(&cluster, "nodetaint", "nodetaint", RULES).await?;
     let tolerant = json!({"tolerations": [{"key": TAINT, "operator": "Exists"}]});
     let daemon = |name| DaemonSetBuilder::new("system", name).pod_spec(&tolerant);
     cluster.apply(daemon("cni").template_annotation(ANNOTATION, "true")).await?;
@@ -64,7 +49,7 @@ async fn it_does_nodetaints_job_under_nodetaints_role() -> Result<()> {
     // nodetaint's own chart passes no argument.
     command.envs([("NODE_TAINT", TAINT), ("BIND_ADDRESS", &port.to_string())]);
     command.envs([("DAEMONSET_ANNOTATION", ANNOTATION), ("LOG_LEVEL", "DEBUG")]);
-    command.env("KUBECONFIG", cluster.service_account_kubeconfig("nodetaint", "nodetaint").await?);
+    command.env("KUBECONFIG", kubeconfig);
     let process = sandbox.spawn("nodetaint", &mut command)?;
     eventually_ok("the drop-in to be ready", || get(&port, "/readyz")).await?;
     assert_eq!([get(&port, "/").await?, get(&port, "/healthcheck").await?], ["OK\n", "OK\n"]);

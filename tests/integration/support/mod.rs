@@ -65,6 +65,34 @@ pub async fn command(cluster: &Cluster, args: &[&str]) -> Result<CommandOutput> 
     cluster.run(binary(), args, "").await
 }
 
+/// Makes a ServiceAccount with these cluster-wide rules, given in YAML, and gives its kubeconfig.
+/// The rules take a moment to apply.
+pub async fn account(
+    cluster: &Cluster,
+    namespace: &str,
+    name: &str,
+    rules: &str,
+) -> Result<PathBuf> {
+    let objects = format!(
+        "apiVersion: v1
+kind: ServiceAccount
+metadata: {{namespace: {namespace}, name: {name}}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{name: {name}}}
+rules: {rules}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {{name: {name}}}
+roleRef: {{apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {name}}}
+subjects: [{{kind: ServiceAccount, namespace: {namespace}, name: {name}}}]"
+    );
+    cluster.apply_yaml(&objects).await?;
+    cluster.service_account_kubeconfig(namespace, name).await
+}
+
 /// Waits until this replica enforces the gate.
 pub async fn active(warden: &Warden, gate: &str) -> Result<()> {
     warden.wait_for_metric("taintwarden_gate_active", &[("gate", gate)], 1.0).await.map(drop)
