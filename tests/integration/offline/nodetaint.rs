@@ -46,8 +46,7 @@ async fn it_does_nodetaints_job_under_nodetaints_role() -> Result<()> {
 
     let (sandbox, port) = (Sandbox::new()?, Port::reserve()?);
     let mut command = sandbox.command(binary());
-    // nodetaint's own chart passes no argument.
-    command.envs([("NODE_TAINT", TAINT), ("BIND_ADDRESS", &port.to_string())]);
+    command.args(["-p", &port.to_string(), &format!("--node-taint={TAINT}")]);
     command.envs([("DAEMONSET_ANNOTATION", ANNOTATION), ("LOG_LEVEL", "DEBUG")]);
     command.env("KUBECONFIG", kubeconfig);
     let process = sandbox.spawn("nodetaint", &mut command)?;
@@ -93,4 +92,7 @@ fn a_missing_or_bad_setting_is_named_before_any_connection() {
     assert!(ran.code == 2 && ran.stderr.contains("write panic, fatal"), "{ran:?}");
     let ran = run(&["--node-taint", "not a key", "--daemonset-annotation=k"], "");
     assert_refused(&ran, "the key \"not a key\"");
+    // nodetaint's own chart passes no argument.
+    let variables = [("NODE_TAINT", "not a key"), ("DAEMONSET_ANNOTATION", "k")];
+    assert_refused(&finish(isolated(binary()).envs(variables), ""), "the key \"not a key\"");
 }
