@@ -210,9 +210,10 @@ fn turn(
     let mut ahead = settings.policy.gates.iter().filter(|other| gate.after.contains(&other.name));
     match before.map_or(Turn::Free, |before| before.turn) {
         _ if is_queued => Turn::Queued,
-        Turn::Free if !ahead.any(|other| other.holds(node)) => Turn::Free,
-        Turn::Free | Turn::Queued => Turn::Came(whole_second(now)),
-        came @ Turn::Came(_) => came,
+        Turn::Queued => Turn::Came(whole_second(now)),
+        // A taint that is due to go keeps this gate's daemons off for as long as its removal fails.
+        _ if ahead.any(|other| other.holds(node)) => Turn::Came(whole_second(now)),
+        unchanged => unchanged,
     }
 }
 

@@ -107,6 +107,21 @@ fn a_later_gates_clock_starts_in_the_patch_that_opens_the_earlier() {
 }
 
 #[test]
+fn a_later_gates_clock_waits_while_the_earlier_gates_removal_is_refused() {
+    let mut scene = Scene::new(
+        "gates: [{name: first, taint: first, waitFor: {}}, {name: g, taint: g, after: [first]}]",
+    );
+    scene.refused = Some("first");
+    for second in [0, 300, 600, 900] {
+        scene.look(second);
+        assert_eq!(scene.keys(), ["first", "g"], "second {second}");
+    }
+    scene.refused = None;
+    scene.look(960);
+    assert_eq!([scene.verdict(1259), scene.verdict(1260)], [NO_POD, "scheduling timeout"]);
+}
+
+#[test]
 fn nothing_opens_or_times_out_on_caches_that_may_be_behind() {
     const BEHIND: &str = "caches (not up to date yet)";
     let mut scene = Scene::gate("");

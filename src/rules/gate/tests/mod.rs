@@ -25,6 +25,8 @@ struct Scene {
     csi_drivers: Option<Vec<String>>,
     caches: Caches,
     memory: Memory,
+    /// The gate whose changes the API server refuses.
+    refused: Option<&'static str>,
 }
 
 impl Scene {
@@ -43,6 +45,7 @@ impl Scene {
             csi_drivers: Some(Vec::new()),
             caches: Caches::Current,
             memory: Memory::default(),
+            refused: None,
         }
     }
 
@@ -87,8 +90,10 @@ impl Scene {
         };
         let plan = plan(&self.settings, &facts, &self.memory, at(second));
         self.memory = plan.memory.clone();
-        assert!(fixtures::write(&mut self.node, &node, &plan.changes));
-        for change in plan.changes.iter().filter(|change| !change.remove.is_empty()) {
+        let mut landed = plan.changes.clone();
+        landed.retain(|change| self.refused != Some(&change.gate));
+        assert!(fixtures::write(&mut self.node, &node, &landed));
+        for change in landed.iter().filter(|change| !change.remove.is_empty()) {
             self.memory.forget(&change.gate);
         }
         plan
