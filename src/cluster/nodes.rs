@@ -10,8 +10,8 @@ use kube::core::Request;
 use serde_json::{Value, json};
 
 use super::{CallError, NAME, call};
-use crate::model::{Node, TaintId, names, whole_second};
-use crate::rules::change::{Action, Change};
+use crate::model::{Node, names, whole_second};
+use crate::rules::change::{self, Change};
 use crate::rules::gate::TimedOutCondition;
 
 #[derive(Debug, thiserror::Error)]
@@ -65,18 +65,15 @@ pub async fn patch(client: &Client, name: &str, patch: JsonPatch) -> Result<Node
     send(client, name, None, &Patch::Json(patch)).await
 }
 
-/// Those of the changes that the answer to their patch shows. Admission may have put a released
-/// taint back, which is a denial if nothing else is left.
-pub fn landed(written: &Node, mut changes: Vec<Change>) -> Result<Vec<Change>, WriteError> {
-    let is_back = |id: &TaintId| written.taints.iter().any(|taint| taint.has_id(id));
-    let is_undone = |change: &Change| {
-        matches!(change.action, Action::Release { .. }) && change.remove.iter().any(is_back)
-    };
-    changes.retain(|change| !is_undone(change));
-    if changes.is_empty() {
-        return Err(WriteError::Denied("admission put the taint back".into()));
+/// Those of the changes that the answer to their patch shows. It is a denial if there are none.
+pub fn landed(written: &Node, changes: Vec<Change>) -> Result<Vec<Change>, WriteError> {
+    let is_removal = changes.iter().all(|change| !change.remove.is_empty());
+    let landed = change::landed(written, changes);
+    if landed.is_empty() {
+        let deed = if is_removal { "put the taint back" } else { "undid the change" };
+        return Err(WriteError::Denied(format!("admission {deed}")));
     }
-    Ok(changes)
+    Ok(landed)
 }
 
 pub async fn set_condition(

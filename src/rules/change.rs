@@ -86,6 +86,28 @@ pub fn taints_after(node: &Node, changes: &[Change]) -> Vec<Taint> {
     taints
 }
 
+/// Those of the changes that the answer to their patch shows. Admission may have undone the others.
+pub fn landed(written: &Node, mut changes: Vec<Change>) -> Vec<Change> {
+    // Of two changes to one taint the later counts, so each is judged by what all of them ask.
+    let wanted = taints_after(written, &changes);
+    let is_as_wanted = |id: &TaintId| {
+        let [wanted, found] =
+            [&wanted, &written.taints].map(|all| all.iter().find(|taint| taint.has_id(id)));
+        wanted == found
+    };
+    changes.retain(|Change { gate, action, remove, put, record, annotation }| {
+        let has_the_rest = || {
+            put.iter().all(|taint| is_as_wanted(&taint.id()))
+                && (record.is_none() || written.records().get(gate) == *record)
+                && annotation.iter().all(|(key, text)| written.annotation(key) == Some(text))
+        };
+        // A gate is open once its taints are gone, with or without its record.
+        remove.iter().all(is_as_wanted)
+            && (matches!(action, Action::Release { .. }) || has_the_rest())
+    });
+    changes
+}
+
 /// One JSON patch for all the changes.
 ///
 /// It tests what the decision rested on, not the resourceVersion, so it lands on a Node that others
@@ -123,4 +145,51 @@ fn annotations_after(node: &Node, changes: &[Change]) -> Vec<(&'static str, Stri
     }
     let others = changes.iter().filter_map(|change| change.annotation.clone());
     others.chain(records.map(|records| (names::RELEASED, records.to_string()))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::Deserialize;
+
+    use super::*;
+    use crate::model::{Effect, ReleaseReason};
+    use crate::rules::fixtures::{at, merged, node_json, write};
+
+    #[test]
+    fn a_change_has_landed_only_if_admission_undid_none_of_it() {
+        let [old, new] = ["old", "new"].map(|key| Taint::new(key, Effect::NoSchedule));
+        let before = node_json(&json!({"spec": {"taints": [old]}}));
+        let node = Node::deserialize(&before).unwrap();
+        let release = Release::new(ReleaseReason::Ready, at(0), at(1));
+        let release = Change::release("g", vec![old.id()], release, &node);
+        let stamp = Change { put: vec![old.added_at(at(1))], ..Change::new("g", Action::Stamp) };
+        let ungated =
+            Change { record: Some(Record::default()), ..Change::new("g", Action::Ungated) };
+        let propagate = |taint: &Taint| Change {
+            put: vec![taint.clone()],
+            annotation: Some(("taintwarden.io/tracked", taint.key.clone())),
+            ..Change::new("", Action::PropagateFromPolicy)
+        };
+        let undoings = [
+            json!({}),
+            json!({"spec": before["spec"]}),
+            json!({"metadata": {"annotations": null}}),
+        ];
+        // How many land with nothing undone, with the taints undone, and with the annotations.
+        for (changes, expected) in [
+            (vec![release.clone()], [1, 0, 1]),
+            (vec![stamp], [1, 0, 1]),
+            (vec![ungated], [1, 1, 0]),
+            (vec![propagate(&new)], [1, 0, 0]),
+            (vec![release, propagate(&old)], [2, 2, 1]),
+        ] {
+            let mut stored = before.clone();
+            assert!(write(&mut stored, &node, &changes));
+            let found = undoings.each_ref().map(|undoing| {
+                let answer = Node::deserialize(merged(stored.clone(), undoing)).unwrap();
+                landed(&answer, changes.clone()).len()
+            });
+            assert_eq!(found, expected, "{changes:?}");
+        }
+    }
 }

@@ -80,6 +80,20 @@ async fn a_release_that_admission_undoes_is_a_denial() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_stamp_that_admission_undoes_is_retried_as_slowly_as_a_denial() -> Result<()> {
+    let (cluster, proxy, warden) = behind_proxy().await?;
+    cluster.apply(DaemonSetBuilder::new("network", "cni").required()).await?;
+    proxy.inject(PATCH, Fault::KeepTaints, usize::MAX);
+    cluster.register(NodeBuilder::new("unstamped").taint(STARTUP)).await?;
+    warden.wait_for_log("admission undid the change").await?;
+    let two_tries = async || proxy.hits(PATCH).first_chunk().copied();
+    let [first, second] = eventually("a second try", two_tries).await?;
+    assert!(second - first >= Duration::from_secs(5), "{:?}", second - first);
+    assert!(!warden.logs().contains("stamped the hold's start"));
+    Ok(())
+}
+
+#[tokio::test]
 async fn nothing_opens_on_daemon_sets_that_may_be_stale() -> Result<()> {
     let (cluster, proxy, warden) = behind_proxy().await?;
     for (name, fault) in
