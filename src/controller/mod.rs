@@ -178,7 +178,9 @@ impl Controller {
 
     fn keep_house(&mut self) {
         let holds = self.tracked.values().map(|it| (it.holds.as_slice(), &it.memory));
-        self.gauges.refresh(self.loaded.settings.as_ref(), holds, Timestamp::now());
+        let (settings, now) = (self.loaded.settings.as_ref(), Timestamp::now());
+        self.gauges.refresh(settings, holds, now);
+        self.state_keeper.keep_house(settings, now);
         self.gauges.set_leader(self.leadership.is_held());
         if !self.leadership.is_held() {
             self.disruptions.forget_old();

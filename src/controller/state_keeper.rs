@@ -34,6 +34,13 @@ impl StateKeeper {
         self.is_touched = true;
     }
 
+    /// The end of a sweep comes with time, and with Nodes' events, neither of which touches us.
+    pub fn keep_house(&mut self, settings: Option<&Settings>, now: Timestamp) {
+        let state = settings.and_then(|settings| settings.state.as_ref());
+        self.is_touched |=
+            state.is_some_and(|it| it.keys.values().any(|key| key.awaits_sweep(now)));
+    }
+
     /// The write to make, if the state is behind.
     pub fn start(
         &mut self,
@@ -52,10 +59,9 @@ impl StateKeeper {
         let settings = loaded.settings.as_ref()?;
         // Once `cleanup` has begun the state is its to delete, and must stay deleted.
         let state = settings.state.as_ref().filter(|state| !state.stopped)?;
-        let is_on_a_node = |id: &TaintId| {
-            index.nodes().any(|(_, node)| node.taints.iter().any(|taint| taint.has_id(id)))
-        };
         let (policy, now) = (&settings.policy, Timestamp::now());
+        let is_left_over =
+            |id: &TaintId| settings.has_left_over(id, index.nodes().map(|it| it.1), now);
         let mut next = State {
             policy: loaded.policy_text.as_deref().map(str::to_owned),
             ..State::clone(state)
@@ -65,7 +71,7 @@ impl StateKeeper {
                 index.nodes().map(|(_, node)| (node, index.machine_of(node).ok().flatten()));
             next.declared = propagation::follow(&state.declared, policy, nodes, now);
         }
-        let next = next.follow(policy, index.daemon_sets(), is_on_a_node, now);
+        let next = next.follow(policy, index.daemon_sets(), is_left_over, now);
         let data = next.write();
         let next = Settings { state: Some(Arc::new(next)), ..settings.clone() };
         self.notices.tell_pending(&next, loaded, index, reporter);

@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
-use super::state::{KeyState, State, Status};
-use crate::model::{KeyPattern, Node, Taint, later, names};
+use super::propagation;
+use super::state::{KeyState, RETIREMENT_GRACE, State, Status};
+use crate::model::{KeyPattern, Node, Taint, TaintId, later, names};
 use crate::policy::{Gate, Mode, Policy};
-
-/// A replica that has not yet heard of a retirement may go on injecting for this long.
-const RETIREMENT_GRACE: SignedDuration = SignedDuration::from_mins(1);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
@@ -44,9 +42,9 @@ impl Settings {
     /// Whether a taint is expected to go by itself, and so says nothing of what belongs on a node.
     pub fn is_transient(&self, taint: &Taint, node: &Node) -> bool {
         let key = taint.key.as_str();
-        let earliest = taint.time_added.map_or(node.created, |added| added.min(node.created));
         let is_taken_over = |key: &KeyState| {
-            key.status == Status::Retired && earliest > later(key.since, RETIREMENT_GRACE)
+            let earliest = taint.time_added.into_iter().chain(presumed_added(key, node)).min();
+            key.status == Status::Retired && !self.is_left_over(taint, node, earliest, key.since)
         };
         names::CONDITION_TAINTS.contains(&key)
             || names::REGISTRATION_TAINTS.contains(&key)
@@ -56,8 +54,7 @@ impl Settings {
             || self.key_state(taint).is_some_and(|key| !is_taken_over(key))
     }
 
-    /// The gate that left this taint behind, if it is ours to remove for that reason. A key that
-    /// turns up well after its retirement has been taken over by someone else.
+    /// The gate that left this taint behind, if it is ours to remove for that reason.
     pub fn retired_owner(&self, taint: &Taint, node: &Node, now: Timestamp) -> Option<&str> {
         if self.mode() == Mode::Enforce && self.policy.gate_of(taint).is_some() {
             return None;
@@ -65,12 +62,43 @@ impl Settings {
         let key = self.key_state(taint)?;
         // The leader may not have recorded the retirement yet.
         let retired = if key.status == Status::Retired { key.since } else { now };
-        let limit = later(retired, RETIREMENT_GRACE);
         let believable = taint.time_added.filter(|added| *added <= later(now, RETIREMENT_GRACE));
-        (believable.unwrap_or(node.created) <= limit).then_some(&key.gate)
+        let added = believable.or(presumed_added(key, node));
+        self.is_left_over(taint, node, added, retired).then_some(&key.gate)
+    }
+
+    /// Whether any of the nodes has a taint that this key left behind.
+    pub fn has_left_over<'a>(
+        &self,
+        id: &TaintId,
+        mut nodes: impl Iterator<Item = &'a Node>,
+        now: Timestamp,
+    ) -> bool {
+        nodes.any(|node| {
+            let taint = node.taints.iter().find(|taint| taint.has_id(id));
+            taint.is_some_and(|taint| self.retired_owner(taint, node, now).is_some())
+        })
+    }
+
+    /// A key that turns up well after its retirement, or that propagation wants on the node, has
+    /// been taken over by someone else.
+    fn is_left_over(
+        &self,
+        taint: &Taint,
+        node: &Node,
+        added: Option<Timestamp>,
+        retired: Timestamp,
+    ) -> bool {
+        added.is_some_and(|added| added <= later(retired, RETIREMENT_GRACE))
+            && !propagation::wants(self, node, taint)
     }
 
     fn key_state(&self, taint: &Taint) -> Option<&KeyState> {
         self.state.as_ref()?.keys.iter().find_map(|(id, key)| taint.has_id(id).then_some(key))
     }
+}
+
+/// A taint that does not tell its age may be as old as its Node, unless it came after the sweep.
+fn presumed_added(key: &KeyState, node: &Node) -> Option<Timestamp> {
+    (!key.swept).then_some(node.created)
 }

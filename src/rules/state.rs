@@ -3,6 +3,7 @@
 //! It is the data of one ConfigMap, and does not grow with the cluster.
 
 use std::collections::BTreeMap;
+use std::ops::Not;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,8 @@ const STATE_KEY: &str = "state.json";
 pub const STOP_KEY: &str = "stop";
 const VERSION: u32 = 1;
 
+/// A replica that has not yet heard of a retirement may go on injecting for this long.
+pub const RETIREMENT_GRACE: SignedDuration = SignedDuration::from_mins(1);
 /// How long a retired key is remembered at the least.
 const RETIRED_MEMORY: SignedDuration = SignedDuration::from_hours(24);
 
@@ -45,6 +48,9 @@ pub struct KeyState {
     /// last changed can have joined ungated.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub injects: Option<String>,
+    /// The key is retired, and all that it had left on nodes has been seen to go.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub swept: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
@@ -62,6 +68,11 @@ impl KeyState {
     /// Whether the entry has caught up with the gate's name and scope.
     pub fn describes(&self, gate: &Gate) -> bool {
         self.gate == gate.name && self.injects == injects(gate)
+    }
+
+    /// Whether the key counts as swept as soon as no node has a taint that it left.
+    pub fn awaits_sweep(&self, now: Timestamp) -> bool {
+        self.status == Status::Retired && !self.swept && now > later(self.since, RETIREMENT_GRACE)
     }
 }
 
@@ -112,7 +123,8 @@ impl State {
         entries.into_iter().filter_map(|(key, text)| Some((key.into(), text?))).collect()
     }
 
-    /// Brings each key's status up to date. `is_on_a_node` keeps a retired key from being forgotten.
+    /// Brings each key's status up to date. `is_left_over` tells whether a node still has a taint
+    /// that is ours to remove under a retired key.
     ///
     /// An active key never turns pending again: anyone who can create a DaemonSet could otherwise
     /// switch a gate off.
@@ -120,7 +132,7 @@ impl State {
         &self,
         policy: &Policy,
         daemon_sets: &[Workload],
-        is_on_a_node: impl Fn(&TaintId) -> bool,
+        is_left_over: impl Fn(&TaintId) -> bool,
         now: Timestamp,
     ) -> Self {
         let since = whole_second(now);
@@ -134,20 +146,17 @@ impl State {
                     if was_active || is_tolerated { Status::Active } else { Status::Pending };
                 let unchanged = before.filter(|it| it.status == status && it.describes(gate));
                 let since = unchanged.map_or(since, |unchanged| unchanged.since);
-                let gate_name = gate.name.clone();
-                keys.insert(
-                    id,
-                    KeyState { gate: gate_name, status, since, injects: injects(gate) },
-                );
+                let (injects, gate) = (injects(gate), gate.name.clone());
+                keys.insert(id, KeyState { gate, status, since, injects, swept: false });
             }
         }
         for (id, before) in &self.keys {
             let since = if before.status == Status::Retired { before.since } else { since };
-            // Or it would be removed as retired and put back as declared, without end.
-            let is_taken_over = self.declared.iter().any(|it| it.kept() == Some(id));
-            if !is_taken_over && (now < later(since, RETIRED_MEMORY) || is_on_a_node(id)) {
+            if now < later(since, RETIRED_MEMORY) || is_left_over(id) {
                 let gate = before.gate.clone();
-                let retired = KeyState { gate, status: Status::Retired, since, injects: None };
+                let swept = before.swept || (before.awaits_sweep(now) && !is_left_over(id));
+                let retired =
+                    KeyState { gate, status: Status::Retired, since, injects: None, swept };
                 keys.entry(id.clone()).or_insert(retired);
             }
         }

@@ -36,13 +36,6 @@ struct Declared {
     initializes: Option<String>,
 }
 
-impl Declaration {
-    /// The taint, if something now wants it kept on nodes.
-    pub fn kept(&self) -> Option<&TaintId> {
-        (self.withdrawn.is_none() && self.what.initializes.is_none()).then_some(&self.what.taint)
-    }
-}
-
 /// Brings the list up to date. Only the Machines of this cluster's Nodes count.
 pub fn follow<'a>(
     before: &[Declaration],

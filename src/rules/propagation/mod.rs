@@ -74,11 +74,9 @@ pub fn plan(settings: &Settings, node: &Node, machine: MachineOf<'_>) -> Plan {
     if node.deleting || settings.mode() == Mode::Release {
         return plan;
     }
-    // A new rule must not initialize nodes that have long been at work.
     let is_initialized = node.annotation(Source::Policy.annotation()).is_some();
     let is_due = |rule: &NodeTaintRule, taint: &Taint| {
-        is_initialized
-            || declarations::since(settings, rule, taint).is_some_and(|it| node.created > it)
+        is_initialized || is_newer_than(settings, node, rule, taint)
     };
     let by_policy = by_policy(policy, node, is_due, &mut plan.faults);
     let by_machine = machine.map_or(&[][..], |machine| &machine.taints);
@@ -104,6 +102,20 @@ pub fn plan(settings: &Settings, node: &Node, machine: MachineOf<'_>) -> Plan {
         plan.from_machine = plan.settle(settings, node, &task);
     }
     plan
+}
+
+/// A new rule must not initialize nodes that have long been at work.
+fn is_newer_than(settings: &Settings, node: &Node, rule: &NodeTaintRule, taint: &Taint) -> bool {
+    declarations::since(settings, rule, taint).is_some_and(|since| node.created > since)
+}
+
+/// Whether a rule or the node's Machine wants this taint on it. The Machine's annotation can be
+/// forged, so this may only ever keep a taint on.
+pub fn wants(settings: &Settings, node: &Node, taint: &Taint) -> bool {
+    let is_due = |rule: &NodeTaintRule, taint: &Taint| is_newer_than(settings, node, rule, taint);
+    let by_policy = by_policy(&settings.policy, node, is_due, &mut Vec::new());
+    by_policy.iter().any(|it| it.taint.is_same(taint))
+        || tracked(node, Source::Machine).is_ok_and(|ids| ids.contains(&taint.id()))
 }
 
 impl Plan {

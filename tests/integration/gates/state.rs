@@ -1,13 +1,13 @@
 //! The last good policy and the gates' status, across restarts and losses.
 
 use anyhow::{Context, Result, ensure};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kube::api::DeleteParams;
 use serde_json::{Value, json};
 use test_cluster::{NodeBuilder, eventually, eventually_ok};
 
 use super::stage::{DAEMONS, POLICY, Stage, gate, opened, recorded};
-use crate::support::{active, installed_with, taint_keys};
+use crate::support::{active, installed_with, released, taint_keys};
 
 const STATE: &str = "taintwarden-state";
 const BAD: &str = "gates:\n  - name: kept\n    setle: 5s\n";
@@ -19,13 +19,19 @@ async fn injected(stage: &Stage, name: &str) -> Result<Vec<String>> {
     Ok(keys.filter(|key| key != "node.kubernetes.io/not-ready").collect())
 }
 
+/// What the stored state says of the gate `kept`.
+async fn stored_key(stage: &Stage) -> Result<Value> {
+    let data = stage.config_maps().get(STATE).await?.data.unwrap_or_default();
+    ensure!(data.contains_key("policy.yaml"), "{data:?}");
+    let mut stored: Value = serde_json::from_str(data.get("state.json").context("no state")?)?;
+    Ok(stored["keys"]["kept:NoSchedule"].take())
+}
+
 /// Waits until the stored state has the gate `kept` as active, and tells since when.
 async fn stored_as_active(stage: &Stage) -> Result<Timestamp> {
     eventually_ok("the state to be written", || async {
-        let data = stage.config_maps().get(STATE).await?.data.unwrap_or_default();
-        let stored: Value = serde_json::from_str(data.get("state.json").context("no state")?)?;
-        let key = &stored["keys"]["kept:NoSchedule"];
-        ensure!(key["status"] == "active" && data.contains_key("policy.yaml"), "{data:?}");
+        let key = stored_key(stage).await?;
+        ensure!(key["status"] == "active", "it is {key}");
         Ok(key["since"].as_str().unwrap().parse()?)
     })
     .await
@@ -92,5 +98,36 @@ async fn an_outage_and_a_lost_state_lose_no_node() -> Result<()> {
         (stage.said("joined ungated", "ungated").len(), ungated.taints().await?),
         (1, vec![])
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_retired_key_is_swept_once_and_then_left_to_whoever_sets_it() -> Result<()> {
+    let mut stage = Stage::new(&json!({"gates": [gate("kept", &json!({}))]})).await?;
+    let kubelet = stage.begin("kept").await?;
+    let since = stored_as_active(&stage).await?;
+
+    // The state of a controller that stopped as it retired the key, so that its minute ends soon.
+    stage.warden.kill();
+    let retired = since - SignedDuration::from_secs(50);
+    let key = json!({"gate": "kept", "status": "retired", "since": retired});
+    let state = json!({"version": 1, "keys": {"kept:NoSchedule": key}});
+    stage.edit_config_map(STATE, "state.json", &state.to_string()).await?;
+    let policy = json!({"gates": [{"name": "later", "taint": "later", "inject": false}]});
+    stage.edit_config_map(POLICY, "policy.yaml", &policy.to_string()).await?;
+    stage.warden.restart().await?;
+    opened(&kubelet, "kept", "retired").await?;
+    eventually_ok("the key to be swept", || async {
+        let key = stored_key(&stage).await?;
+        ensure!(key["swept"] == true, "it is {key}");
+        Ok(())
+    })
+    .await?;
+    // The state comes back through a watch, and a restart is sure to have read it.
+    stage.warden.restart().await?;
+
+    let taints = ["kept", "later"].map(|key| json!({"key": key, "effect": "NoSchedule"}));
+    stage.edit_node("kept", &json!({"spec": {"taints": taints}})).await?;
+    assert_eq!(taint_keys(&released(&kubelet, "later").await?), ["kept"]);
     Ok(())
 }

@@ -33,7 +33,9 @@ fn random_histories_keep_the_first_three_promises() {
         assert!(std::panic::catch_unwind(history).is_ok(), "seed {seed}");
         seen.append(&mut world.seen);
     }
-    for kind in ["ready", "empty", "timeout", "retired", "Stamp", "Rearm", "Ungated", "lost race"] {
+    for kind in
+        ["ready", "empty", "timeout", "retired", "swept", "Stamp", "Rearm", "Ungated", "lost race"]
+    {
         assert!(seen.contains(kind), "no history had {kind:?}");
     }
 }
@@ -120,8 +122,9 @@ impl World {
             daemon_set(name, &merged(tolerating_all(), &confined))
         });
         let settings = fixtures::settings(&policy.text());
-        let mut oracle = Oracle { policy, retired: BTreeMap::new(), now: 0 };
-        oracle.follow();
+        let mut oracle =
+            Oracle { policy, retired: BTreeMap::new(), swept: BTreeSet::new(), now: 0 };
+        oracle.follow(&[]);
         let (daemon_sets, nodes) = (daemon_sets.into(), Vec::new());
         Self { rng, oracle, settings, daemon_sets, nodes, is_running: true, seen: BTreeSet::new() }
     }
@@ -136,7 +139,11 @@ impl World {
             5..11 => self.pass_time(),
             _ => self.disturb_a_node(),
         }
-        for node in self.nodes.iter().filter(|_| self.is_running) {
+        if !self.is_running {
+            return;
+        }
+        self.keep_state();
+        for node in &self.nodes {
             self.oracle.check_rest(&node.model);
             assert_eq!(node.unreported, [""; 0], "promise 1: joined ungated, and unreported");
         }
@@ -200,8 +207,8 @@ impl World {
 
     fn load(&mut self) {
         let now = self.oracle.now;
-        self.settings = fixtures::edited(&self.settings, &self.oracle.policy.text(), now);
-        self.oracle.follow();
+        self.settings.policy = fixtures::settings(&self.oracle.policy.text()).policy;
+        self.keep_state();
         for index in 0..self.nodes.len() {
             self.nodes[index].model.calm_since = now;
             self.look(index, Caches::Syncing);
@@ -209,6 +216,18 @@ impl World {
         }
         // The state's times are whole seconds, so what follows must fall into a later one.
         self.run_until(now + 1);
+    }
+
+    fn keep_state(&mut self) {
+        let (settings, now) = (self.settings.clone(), at(self.oracle.now));
+        let models: Vec<_> = self.nodes.iter().map(|node| &node.model).collect();
+        let nodes: Vec<_> = models.iter().map(|it| Node::deserialize(&it.json).unwrap()).collect();
+        let is_left_over = |id: &_| settings.has_left_over(id, nodes.iter(), now);
+        let state =
+            settings.state.as_ref().unwrap().follow(&settings.policy, &[], is_left_over, now);
+        self.seen.extend(state.keys.values().any(|key| key.swept).then(|| "swept".into()));
+        self.settings.state = Some(state.into());
+        self.oracle.follow(&models);
     }
 
     fn pass_time(&mut self) {

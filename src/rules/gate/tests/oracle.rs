@@ -1,6 +1,6 @@
 //! What the promises allow, worked out from plain numbers and without the code under test.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -58,6 +58,8 @@ pub struct Oracle {
     pub policy: PolicyModel,
     /// Each key that was ever enforced, and since when it no longer is.
     pub retired: BTreeMap<&'static str, Option<i64>>,
+    /// The retired keys that no node had any more, once their minute was over.
+    pub swept: BTreeSet<&'static str>,
     pub now: i64,
 }
 
@@ -111,21 +113,39 @@ impl NodeModel {
 }
 
 impl Oracle {
-    /// A controller has read the policy.
-    pub fn follow(&mut self) {
+    /// A controller has read the policy, and seen these nodes.
+    pub fn follow(&mut self, nodes: &[&NodeModel]) {
+        for (key, since) in &self.retired {
+            let has_it = |node: &&NodeModel| {
+                taints(&node.json).iter().any(|it| it["key"] == *key && self.is_left_over(it, node))
+            };
+            if since.is_some_and(|since| since + 60 < self.now) && !nodes.iter().any(has_it) {
+                self.swept.insert(key);
+            }
+        }
         for since in self.retired.values_mut() {
             since.get_or_insert(self.now);
         }
         self.retired.extend(self.policy.enforced().iter().map(|gate| (gate.key, None)));
+        self.swept.retain(|key| self.retired[key].is_some());
+    }
+
+    fn is_left_over(&self, taint: &Value, node: &NodeModel) -> bool {
+        let key = taint["key"].as_str().unwrap();
+        let Some(Some(retired)) = self.retired.get(key) else { return false };
+        let added = taint["timeAdded"].as_str().map(|time| time.parse::<Timestamp>().unwrap());
+        let is_old = match added.filter(|time| *time <= at(self.now)) {
+            Some(added) => added <= at(retired + 60),
+            None => node.created <= retired + 60 && !self.swept.contains(key),
+        };
+        is_old && taint["effect"] == "NoSchedule"
     }
 
     fn is_ours(&self, taint: &Value, node: &NodeModel) -> bool {
-        let key = taint["key"].as_str().unwrap();
-        let added = taint["timeAdded"].as_str().map(|time| time.parse::<Timestamp>().unwrap());
-        let added = added.filter(|time| *time <= at(self.now)).unwrap_or(at(node.created));
-        let is_named = self.policy.gates.iter().any(|gate| gate.key == key);
-        let is_left_over = matches!(self.retired.get(key), Some(Some(it)) if added <= at(it + 60));
-        taint["effect"] == "NoSchedule" && (is_left_over || is_named && self.policy.mode != "Audit")
+        let is_named =
+            |gate: &GateModel| taint["key"] == gate.key && taint["effect"] == "NoSchedule";
+        self.is_left_over(taint, node)
+            || (self.policy.mode != "Audit" && self.policy.gates.iter().any(is_named))
     }
 
     /// Whether a gate that this one comes after, directly or not, has its taint on the node.

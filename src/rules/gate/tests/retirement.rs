@@ -10,6 +10,7 @@ use crate::policy;
 use crate::rules::fixtures::{at, daemon_set, edited, pod_spec};
 use crate::rules::gate::Caches;
 use crate::rules::state::{State, Status};
+use crate::rules::{Settings, propagation};
 
 const GATE: &str = "gates: [{name: g, taint: g}]";
 const DAY: i64 = 24 * 3600;
@@ -20,7 +21,7 @@ fn a_key_goes_from_pending_to_active_to_retired_and_is_forgotten() {
         ([daemon_set("agent", &json!({}))], [daemon_set("agent", &tolerating_all())]);
     let audit = format!("mode: Audit\n{GATE}");
     let mut state = State::default();
-    for (second, policy, daemon_sets, is_on_a_node, expected) in [
+    for (second, policy, daemon_sets, is_left_over, expected) in [
         (0, audit.as_str(), &tolerant, false, None),
         (1, GATE, &intolerant, false, Some((Status::Pending, 1))),
         (2, GATE, &tolerant, false, Some((Status::Active, 2))),
@@ -33,7 +34,7 @@ fn a_key_goes_from_pending_to_active_to_retired_and_is_forgotten() {
         (2 * DAY, "gates: []", &tolerant, false, None),
     ] {
         let policy = policy::parse(policy).unwrap();
-        state = state.follow(&policy, daemon_sets, |_| is_on_a_node, at(second));
+        state = state.follow(&policy, daemon_sets, |_| is_left_over, at(second));
         let found = state.keys.values().next().map(|key| (key.status, key.since));
         assert_eq!(found, expected.map(|(status, since)| (status, at(since))), "second {second}");
     }
@@ -78,6 +79,45 @@ fn a_retired_key_is_removed_unless_someone_has_taken_it_over() {
         scene.edit(&json!({"metadata": {"creationTimestamp": at(created)}}));
         scene.set_taints(&json!([taint("g", added)]));
         assert_eq!(scene.verdict(500), expected, "added {added:?}, created {created}");
+    }
+}
+
+#[test]
+fn once_a_retired_key_is_swept_a_taint_without_a_time_is_someone_elses() {
+    for (followed, is_left_over, added, expected) in [
+        (160, false, None, "retired"),
+        (161, true, None, "retired"),
+        (161, false, None, ""),
+        (161, false, Some(160), "retired"),
+    ] {
+        let mut scene = Scene::new(GATE);
+        let Settings { policy, state } = edited(&scene.settings, "gates: []", 100);
+        let state = state.unwrap().follow(&policy, &[], |_| is_left_over, at(followed));
+        scene.settings = Settings { policy, state: Some(Arc::new(State::read(&state.write()).0)) };
+        scene.set_taints(&json!([taint("g", added)]));
+        let node = scene.decoded();
+        let is_transient = scene.settings.is_transient(&node.taints[0], &node);
+        let found = (scene.verdict(500), is_transient);
+        assert_eq!(found, (expected.into(), expected == "retired"), "{followed} {added:?}");
+    }
+}
+
+#[test]
+fn a_retired_key_is_left_to_propagation_on_just_the_nodes_where_that_wants_it() {
+    let rule = "{gates: [], nodeTaints: [{nodeSelector: {matchLabels: {pool: gpu}},
+        taints: [{key: g, effect: NoSchedule, propagation: Always}]}]}";
+    for (metadata, expected) in [
+        (json!({}), "retired"),
+        (json!({"labels": {"pool": "gpu"}}), ""),
+        (json!({"annotations": {"cluster.x-k8s.io/taints-from-machine": "g:NoSchedule"}}), ""),
+    ] {
+        let mut scene = Scene::new(GATE);
+        let policy = policy::parse(rule).unwrap();
+        Arc::make_mut(scene.settings.state.as_mut().unwrap()).declared =
+            propagation::follow(&[], &policy, std::iter::empty(), at(100));
+        scene.settings = edited(&scene.settings, rule, 100);
+        scene.edit(&json!({"metadata": metadata}));
+        assert_eq!(scene.verdict(101), expected, "{metadata}");
     }
 }
 
