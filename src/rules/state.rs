@@ -33,6 +33,9 @@ pub struct State {
     /// `cleanup` has begun.
     #[serde(skip)]
     pub stopped: bool,
+    /// The ConfigMap's other entries. A later format goes there, and so outlives a rollback.
+    #[serde(skip)]
+    pub unknown: BTreeMap<String, String>,
     pub keys: BTreeMap<TaintId, KeyState>,
     /// The taints that propagation may remove.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -86,19 +89,27 @@ pub enum Unreadable {
     Version(Value),
     #[error("{STATE_KEY} is damaged: {0}")]
     Damaged(#[from] serde_json::Error),
+    #[error("{STATE_KEY} is missing")]
+    Missing,
 }
 
 impl State {
     /// Reads a ConfigMap's data. The policy and the stop flag survive damage to the rest.
     pub fn read(data: &BTreeMap<String, String>) -> (Self, Option<Unreadable>) {
-        let (state, fault) = match data.get(STATE_KEY).map(|text| Self::from_json(text)) {
-            Some(Ok(state)) => (state, None),
-            Some(Err(fault)) => (Self::default(), Some(fault)),
-            None => (Self::default(), None),
+        Self::read_or(data, &Self::default())
+    }
+
+    /// The same, with `known` standing in for a part that is damaged or missing.
+    pub fn read_or(data: &BTreeMap<String, String>, known: &Self) -> (Self, Option<Unreadable>) {
+        let mut unknown = data.clone();
+        let json = unknown.remove(STATE_KEY).ok_or(Unreadable::Missing);
+        let (state, fault) = match json.and_then(|text| Self::from_json(&text)) {
+            Ok(state) => (state, None),
+            Err(fault) => (known.clone(), Some(fault)),
         };
-        let policy = data.get(names::POLICY_KEY).cloned();
-        let stopped = data.get(STOP_KEY).is_some_and(|flag| flag == "true");
-        (Self { policy, stopped, ..state }, fault)
+        let policy = unknown.remove(names::POLICY_KEY);
+        let stopped = unknown.remove(STOP_KEY).is_some_and(|flag| flag == "true");
+        (Self { policy, stopped, unknown, ..state }, fault)
     }
 
     fn from_json(text: &str) -> Result<Self, Unreadable> {
@@ -120,7 +131,8 @@ impl State {
             (names::POLICY_KEY, self.policy.clone()),
             (STOP_KEY, self.stopped.then(|| "true".into())),
         ];
-        entries.into_iter().filter_map(|(key, text)| Some((key.into(), text?))).collect()
+        let entries = entries.into_iter().filter_map(|(key, text)| Some((key.into(), text?)));
+        entries.chain(self.unknown.clone()).collect()
     }
 
     /// Brings each key's status up to date. `is_left_over` tells whether a node still has a taint

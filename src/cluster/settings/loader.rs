@@ -67,14 +67,8 @@ impl Loader {
     /// What we know outlasts a deleted or damaged ConfigMap, and the leader writes it back.
     pub fn read_state(&mut self, stored: Option<Stored>) -> Option<Unreadable> {
         let known = self.state.take().unwrap_or_default();
-        let (state, fault) = match stored.as_ref().map(|stored| State::read(&stored.data)) {
-            Some((read, Some(fault))) => {
-                let State { policy, stopped, .. } = read;
-                (Arc::new(State { policy, stopped, ..State::clone(&known) }), Some(fault))
-            }
-            Some((read, None)) => (Arc::new(read), None),
-            None => (known, None),
-        };
+        let read = stored.as_ref().map(|stored| State::read_or(&stored.data, &known));
+        let (state, fault) = read.map_or((known, None), |(state, fault)| (Arc::new(state), fault));
         if let Some(text) = state.policy.as_deref() {
             self.saved = Good::parse(text).ok().or(self.saved.take());
         }
@@ -168,7 +162,8 @@ mod tests {
             damaged.data.insert("state.json".into(), text.into());
             Some(damaged)
         };
-        for next in [None, with("{"), with(r#"{"version": 99}"#)] {
+        let emptied = Some(Stored { data: [].into(), ..stored(ONE) });
+        for next in [None, emptied, with("{"), with(r#"{"version": 99}"#)] {
             let mut loader = Loader::new(true);
             loader.read_policy(reading(Some(ONE)));
             loader.read_state(Some(stored(ONE)));

@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
-use kube::api::DeleteParams;
+use kube::api::{DeleteParams, Patch, PatchParams};
 use serde_json::{Value, json};
 use test_cluster::{NodeBuilder, eventually, eventually_ok};
 
-use super::stage::{DAEMONS, POLICY, Stage, gate, opened, recorded};
+use super::stage::{DAEMONS, POLICY, Stage, gate, opened, recorded, time_added};
 use crate::support::{active, installed_with, released, taint_keys};
 
 const STATE: &str = "taintwarden-state";
@@ -74,6 +74,10 @@ async fn an_outage_and_a_lost_state_lose_no_node() -> Result<()> {
     stage.edit_config_map(STATE, "state.json", "{damaged").await?;
     assert_eq!(injected(&stage, "damaged-state").await?, ["kept"]);
     assert_eq!(stored_as_active(&stage).await?, since);
+    let later_format = json!({"data": {"state.json": null, "state.v2.json": "{}"}});
+    stage.config_maps().patch(STATE, &PatchParams::default(), &Patch::Merge(later_format)).await?;
+    assert_eq!(stored_as_active(&stage).await?, since);
+    assert_eq!(stage.config_maps().get(STATE).await?.data.unwrap()["state.v2.json"], "{}");
 
     stage.warden.kill();
     let is_later = || Timestamp::now().as_second() > since.as_second();
@@ -105,14 +109,14 @@ async fn an_outage_and_a_lost_state_lose_no_node() -> Result<()> {
 async fn a_retired_key_is_swept_once_and_then_left_to_whoever_sets_it() -> Result<()> {
     let mut stage = Stage::new(&json!({"gates": [gate("kept", &json!({}))]})).await?;
     let kubelet = stage.begin("kept").await?;
-    let since = stored_as_active(&stage).await?;
+    stored_as_active(&stage).await?;
 
     // The state of a controller that stopped as it retired the key, so that its minute ends soon.
     stage.warden.kill();
-    let retired = since - SignedDuration::from_secs(50);
+    let retired = time_added(&kubelet, "kept").await? - SignedDuration::from_mins(1);
     let key = json!({"gate": "kept", "status": "retired", "since": retired});
-    let state = json!({"version": 1, "keys": {"kept:NoSchedule": key}});
-    stage.edit_config_map(STATE, "state.json", &state.to_string()).await?;
+    let stored = json!({"version": 1, "keys": {"kept:NoSchedule": key}});
+    stage.edit_config_map(STATE, "state.json", &stored.to_string()).await?;
     let policy = json!({"gates": [{"name": "later", "taint": "later", "inject": false}]});
     stage.edit_config_map(POLICY, "policy.yaml", &policy.to_string()).await?;
     stage.warden.restart().await?;
