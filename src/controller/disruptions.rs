@@ -11,7 +11,7 @@ use std::time::Duration;
 use kube::Client;
 use tokio::time::Instant;
 
-use super::events::{self, Reason};
+use super::events::{self, MAX_CONCURRENT_POSTS, Reason};
 use crate::rules::disruption::{Disruption, Pools, capacity_type};
 use crate::telemetry::Metrics;
 
@@ -41,12 +41,12 @@ pub struct Disruptions {
     metrics: Arc<Metrics>,
     pools: Pools,
     uncounted: VecDeque<Tally>,
-    is_posting: bool,
+    posts_under_way: usize,
 }
 
 impl Disruptions {
     pub fn new(metrics: Arc<Metrics>) -> Self {
-        Self { metrics, pools: Pools::default(), uncounted: VecDeque::new(), is_posting: false }
+        Self { metrics, pools: Pools::default(), uncounted: VecDeque::new(), posts_under_way: 0 }
     }
 
     pub fn note(&mut self, Disruption { node, pods, reason }: Disruption, is_leader: bool) {
@@ -74,13 +74,13 @@ impl Disruptions {
 
     /// For the leader: the event to post next.
     pub fn start(&mut self, client: &Client) -> Option<impl Future<Output = Posted> + use<>> {
-        let tally = self.uncounted.pop_front_if(|_| !self.is_posting)?;
-        self.is_posting = true;
+        let tally = self.uncounted.pop_front_if(|_| self.posts_under_way < MAX_CONCURRENT_POSTS)?;
+        self.posts_under_way += 1;
         Some(post(client.clone(), tally))
     }
 
     pub fn finish(&mut self, posted: Posted) {
-        self.is_posting = false;
+        self.posts_under_way -= 1;
         match posted {
             Posted::Ours(Tally { node, pods, reason, pool, capacity_type, .. }) => {
                 self.metrics.pods_disrupted.with([reason, &pool, capacity_type]).inc_by(pods);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -14,6 +15,8 @@ use crate::model::{Printable, clip};
 
 /// Room for the largest cluster's nodes to be released at once.
 const BACKLOG: usize = 6000;
+/// One at a time would fall ever further behind on a busy API server.
+pub const MAX_CONCURRENT_POSTS: usize = 8;
 const MAX_MESSAGE_BYTES: usize = 1024;
 /// How long an event gives way to Node writes, so that writes which hang do not silence it.
 const LONGEST_YIELD: Duration = Duration::from_secs(1);
@@ -93,11 +96,13 @@ impl Backlog {
     }
 }
 
-/// Posts events one at a time, so that they take little from the writes that matter.
-pub async fn post_events(client: Client, mut backlog: Backlog) {
+pub async fn post_events(client: Client, backlog: Backlog) {
     let mut complaint = Complaint::about("post events");
-    while let Some(event) = backlog.next().await {
-        match event.post(&client, None).await {
+    let events = stream::unfold(backlog, async |mut it| Some((it.next().await?, it)));
+    let posts = events.map(|event| event.post(&client, None));
+    let mut posted = std::pin::pin!(posts.buffer_unordered(MAX_CONCURRENT_POSTS));
+    while let Some(result) = posted.next().await {
+        match result {
             Ok(()) => complaint.withdraw(),
             Err(error) => complaint.of(error.to_string()),
         }

@@ -198,7 +198,7 @@ impl Controller {
             self.calls.spawn(async { Done::Confirmation(list.await) });
         }
         let Some(permit) = self.leadership.permit() else { return };
-        if let Some(post) = self.disruptions.start(&self.cluster.client) {
+        while let Some(post) = self.disruptions.start(&self.cluster.client) {
             let post = permit.clone().cover(post);
             self.calls.spawn(async { Done::Disruption(post.await) });
         }
