@@ -9,7 +9,6 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::Api;
-use tokio_util::sync::CancellationToken;
 
 use super::client::CALL_DEADLINE;
 use super::leadership::Mandate;
@@ -59,9 +58,13 @@ impl Election {
         self.mandate.leadership()
     }
 
-    /// Takes part until `stop`, and then hands over. `on_round` is called after each good round.
-    pub async fn run(mut self, stop: CancellationToken, on_round: impl Fn()) {
-        stop.run_until_cancelled(self.campaign(on_round)).await;
+    /// Takes part until `end`, and then hands over. `on_round` is called after each good round.
+    pub async fn run(&mut self, end: impl Future, on_round: impl Fn()) {
+        tokio::select! {
+            _ = end => {}
+            () = self.campaign(on_round) => {}
+        }
+        self.written = None;
         self.mandate.resign().await;
         if let Err(error) = self.release().await {
             tracing::warn!(error = error.to_string(), "cannot release the Lease; it will run out");

@@ -1,6 +1,7 @@
 //! `taintwarden serve`: wires the webhook and the controller together.
 
 mod args;
+mod fitness;
 mod server;
 
 use std::process::ExitCode;

@@ -7,11 +7,11 @@ use anyhow::Context;
 use tokio::sync::{mpsc, watch};
 
 use super::Args;
+use super::fitness::Fitness;
 use crate::cli::tasks::{Tasks, terminated};
 use crate::cluster::settings::{self, PolicySource};
 use crate::cluster::{self, Cluster, Election, Leadership, Loaded, Registration};
 use crate::controller::{self, Controller, Events};
-use crate::policy::Mode;
 use crate::telemetry::{self, Health, Metrics};
 use crate::tls::ServingCertificate;
 use crate::tls::directory::Directory;
@@ -130,21 +130,15 @@ impl Server {
     }
 
     fn start_election(&mut self, cluster: Cluster) -> Leadership {
-        let election = Election::new(cluster);
+        let mut election = Election::new(cluster);
         let leadership = election.leadership();
         let (health, stop) = (self.health.clone(), self.shutdown.draining.clone());
         health.require(LEASE);
-        let mut loaded = self.loaded.clone();
+        let fitness = Fitness { health: health.clone(), loaded: self.loaded.clone() };
         self.finishing.spawn("leader election", async move {
-            // A replica with cold caches would hold the Lease and do nothing with it, unless all
-            // gates are to open, which takes only the Nodes.
-            let is_off = |it: &Loaded| it.settings.iter().any(|it| it.mode() == Mode::Release);
-            tokio::select! {
-                () = stop.cancelled() => return,
-                () = health.reached(controller::CACHES) => {}
-                _ = loaded.wait_for(is_off) => {}
+            while stop.run_until_cancelled(fitness.gained()).await.is_some() {
+                election.run(stop.run_until_cancelled(fitness.lost()), || health.done(LEASE)).await;
             }
-            election.run(stop, || health.done(LEASE)).await;
         });
         leadership
     }

@@ -151,3 +151,20 @@ async fn a_watch_that_expires_goes_silent_or_brings_garbage_strands_nobody() -> 
     proxy.silence("pods");
     joins_and_is_released("after-silence").await
 }
+
+#[tokio::test]
+async fn a_replica_with_cold_caches_leads_only_while_the_off_switch_is_set() -> Result<()> {
+    let cluster = Cluster::lease().await?;
+    let proxy = Proxy::start(&cluster).await?;
+    proxy.inject(Call::List("pods"), Fault::Status(500), usize::MAX);
+    let builder = warden().kubeconfig(&proxy.kubeconfig).policy("mode: Release");
+    let warden = builder.spawn(&cluster).await?;
+    released(&cluster.register(NodeBuilder::new("off").taint(STARTUP)).await?, STARTUP).await?;
+
+    warden.set_policy("mode: Enforce").await?;
+    warden.wait_for_log("released the Lease").await?;
+    proxy.heal();
+    active(&warden, "startup").await?;
+    assert_eq!(warden.logs().matches("\"leading\"").count(), 2);
+    Ok(())
+}
