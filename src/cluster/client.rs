@@ -3,10 +3,12 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Context;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use anyhow::{Context, ensure};
+use kube::config::KubeConfigOptions;
 use kube::core::Status;
 use kube::{Client, Config};
+
+use super::kubeconfig;
 
 pub const DEFAULT_NAMESPACE: &str = "taintwarden-system";
 pub(super) const CALL_DEADLINE: Duration = Duration::from_secs(10);
@@ -22,31 +24,27 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Finds the cluster as kubectl does, and failing that as a pod does. It makes no call.
+    /// Finds the cluster as kubectl does, and without any kubeconfig as a pod does. It makes no call.
     pub async fn connect(
         kubeconfig: Option<&Path>,
         context: Option<&str>,
         namespace: Option<&str>,
     ) -> anyhow::Result<Self> {
-        let file = match kubeconfig {
-            Some(path) => Ok(Kubeconfig::read_from(path)
-                .with_context(|| format!("cannot use the kubeconfig {}", path.display()))?),
-            None => Kubeconfig::read(),
-        };
-        let (mut config, own_namespace) = match file {
-            Ok(file) => {
-                let context = context.map(str::to_owned);
-                let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-                let config = Config::from_custom_kubeconfig(file, &options).await;
-                (config.context("cannot use the kubeconfig; check --context")?, None)
-            }
-            Err(error) => {
-                let config = Config::incluster().map_err(|_| error).context(
-                    "no cluster to talk to; set --kubeconfig or KUBECONFIG, or run in a pod",
-                )?;
-                let namespace = config.default_namespace.clone();
-                (config, Some(namespace))
-            }
+        let (mut config, own_namespace) = if let Some(file) = kubeconfig::find(kubeconfig)? {
+            let context = context.map(str::to_owned);
+            let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+            let config = Config::from_custom_kubeconfig(file, &options).await;
+            (config.context("cannot use the kubeconfig; check --context")?, None)
+        } else {
+            ensure!(
+                context.is_none(),
+                "--context needs a kubeconfig; set --kubeconfig or KUBECONFIG"
+            );
+            let config = Config::incluster().ok().context(
+                "no cluster to talk to; set --kubeconfig or KUBECONFIG, or run in a pod",
+            )?;
+            let namespace = config.default_namespace.clone();
+            (config, Some(namespace))
         };
         config.connect_timeout = Some(CONNECT_DEADLINE);
         config.read_timeout = Some(READ_DEADLINE);
@@ -54,7 +52,8 @@ impl Cluster {
         config.default_retry = false;
         let namespace = namespace.map(str::to_owned).or(own_namespace);
         Ok(Self {
-            client: Client::try_from(config).context("cannot use the kubeconfig's credentials")?,
+            client: Client::try_from(config)
+                .context("cannot use the kubeconfig's credentials, CA or proxy")?,
             namespace: namespace.unwrap_or_else(|| DEFAULT_NAMESPACE.into()),
         })
     }

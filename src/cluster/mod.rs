@@ -7,6 +7,7 @@ mod discovery;
 mod election;
 mod feeds;
 mod index;
+mod kubeconfig;
 mod leadership;
 pub mod nodes;
 pub mod registration;

@@ -189,7 +189,7 @@ impl Cluster {
 }
 
 impl CommandOutput {
-    pub(crate) async fn of(command: Command, stdin: &str) -> Result<Self> {
+    pub async fn of(command: Command, stdin: &str) -> Result<Self> {
         let program = command.get_program().display().to_string();
         let mut child = tokio::process::Command::from(command)
             .stdin(Stdio::piped())

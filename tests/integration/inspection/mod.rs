@@ -2,6 +2,7 @@
 
 mod advice;
 mod causes;
+mod connection;
 mod errors;
 mod holds;
 mod watch;
