@@ -78,8 +78,8 @@ impl Reporter {
                 let blocker = need.subject.to_string();
                 if is_new(gate, Topic::Deadlock(blocker.clone())) {
                     tracing::warn!(node = node.name, gate, blocker, "deadlocked");
-                    let message =
-                        format!("Gate {gate} waits for {need}; run `taintwarden backfill`");
+                    let explain = format!("taintwarden explain {}", node.name);
+                    let message = format!("Gate {gate} waits for {need}; `{explain}` has the fix");
                     self.event(node, Reason::GateDeadlocked, &message);
                 }
             }

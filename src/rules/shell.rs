@@ -59,7 +59,8 @@ impl Shell {
     }
 
     pub(super) fn server_log(&self) -> String {
-        self.at_home(&["logs", "-l", SERVER_PODS, "--prefix"])
+        // With a selector kubectl shows ten lines, and a lasting fault is logged only once.
+        self.at_home(&["logs", "-l", SERVER_PODS, "--prefix", "--tail=-1"])
     }
 
     pub(super) fn server_pods(&self) -> String {
@@ -79,7 +80,7 @@ impl Shell {
         let flags: Vec<_> =
             flags.map(|it| it.replacen("--context=", "--kube-context=", 1)).collect();
         let helm = ["helm", "upgrade", "taintwarden", "manifests/helm/taintwarden"];
-        let values = ["-n", &self.namespace, "-f", "values.yaml"];
+        let values = ["-n", &self.namespace, "--reset-then-reuse-values", "-f", "values.yaml"];
         line(helm.into_iter().chain(flags.iter().map(String::as_str)).chain(values))
     }
 }

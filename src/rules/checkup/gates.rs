@@ -68,11 +68,12 @@ fn shorten(gate: &Gate, excess: SignedDuration) -> Fix {
 
 fn missing(facts: &Facts, gate: &Gate, matcher: &Match, all: &[Workload]) -> Option<Finding> {
     let name = matcher.name.as_ref()?;
-    if all.iter().any(|daemon_set| matcher.addresses(daemon_set)) {
+    let live = all.iter().filter(|it| !it.deleting);
+    if live.clone().any(|daemon_set| matcher.addresses(daemon_set)) {
         return None;
     }
     let place = matcher.namespaces.as_ref().map_or("any namespace".into(), |all| all.join(" or "));
-    let distances = all.iter().map(|it| (strsim::damerau_levenshtein(name, &it.name), it));
+    let distances = live.map(|it| (strsim::damerau_levenshtein(name, &it.name), it));
     let fix = match distances.min_by_key(|(distance, _)| *distance) {
         Some((distance, near)) if distance <= NEAR_MISS.min(name.len() / 3) => facts.edit_policy(
             Fix::new(format_args!("If you mean {near}, write:"))

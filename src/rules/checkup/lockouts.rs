@@ -120,14 +120,19 @@ fn override_annotation(facts: &Facts, workload: &Workload) -> Fix {
 
 fn add_rule(facts: &Facts, workload: &Workload) -> Fix {
     let Workload { kind, namespace, name, .. } = workload;
-    let fix = Fix::new("Add this rule to the policy, and then backfill:")
+    // Only the chart can register the webhook for Deployments.
+    let takes_chart = *kind == WorkloadKind::Deployment && facts.installation.is_some();
+    let place = if takes_chart { "`policy` in your Helm values, upgrade" } else { "the policy" };
+    let fix = Fix::new(format_args!("Add this rule to {place}, and then backfill:"))
         .yaml("tolerations:")
         .yaml("  - match:")
         .yaml(format_args!("      kind: {kind}"))
         .yaml(format_args!("      namespace: {namespace:?}"))
         .yaml(format_args!("      name: {name:?}"))
         .yaml("    profile: Gates");
-    facts.backfill([workload]).commands.into_iter().fold(facts.edit_policy(fix), Fix::run)
+    let fix =
+        if takes_chart { fix.run(facts.shell.helm_upgrade()) } else { facts.edit_policy(fix) };
+    facts.backfill([workload]).commands.into_iter().fold(fix, Fix::run)
 }
 
 /// Our own pods cannot count on our webhook.

@@ -98,6 +98,12 @@ async fn a_file_is_examined_for_gates_that_do_not_do_what_they_seem_to() -> Resu
     report.assert_says("gate-waits-for-nothing", "its namespace is not trusted");
     report.assert_says("timeouts-too-long", "readiness: 5m");
     report.assert_says("no-execute-gate", "taint: example.com/e:NoSchedule");
+
+    let finalizers = json!({"metadata": {"finalizers": ["example.com/keep"]}});
+    cluster.apply(DaemonSetBuilder::new("apps", "leaving").merge(&finalizers)).await?;
+    kubectl(&cluster, &["-n", "apps", "delete", "daemonset", "leaving", "--wait=false"]).await?;
+    let named = "gates: [{name: a, waitFor: {daemonSets: [{namespace: apps, name: leaving}]}}]";
+    doctor(&cluster, FROM_STDIN, named).await?.assert_says("daemonset-missing", "Install it");
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 use test_cluster::{Cluster, DaemonSetBuilder, NAMESPACE};
 
-use super::{doctor, healthy, kubectl, settles_on};
+use super::{deployment, doctor, healthy, kubectl, settles_on};
 use crate::support::{command, warden};
 
 #[tokio::test]
@@ -53,7 +53,13 @@ async fn a_healthy_install_has_no_finding_and_a_policy_that_outgrows_it_has_fixe
     )
     .await?;
     report.paste(&cluster, "daemonset-locked-out").await?;
-    settles_on(&cluster, &["webhook-rules-lag"]).await.map(drop)
+    settles_on(&cluster, &["webhook-rules-lag"]).await?;
+
+    cluster.apply(deployment("kube-system", "aws-cloud-controller-manager")).await?;
+    let id = "cloud-controller-locked-out";
+    let report = settles_on(&cluster, &["webhook-rules-lag", id]).await?;
+    report.assert_says(id, "--reset-then-reuse-values -f values.yaml");
+    Ok(())
 }
 
 #[tokio::test]
@@ -83,6 +89,7 @@ async fn a_stopped_or_dead_server_and_an_invalid_policy_are_found() -> Result<()
     patch("taintwarden-policy", json!({"policy.yaml": "mode: audit"})).await?;
     let ids = ["policy-invalid", "webhook-unreachable", "no-leader"];
     let report = settles_on(&cluster, &ids).await?;
+    report.assert_says("no-leader", "--prefix --tail=-1");
     report.assert_says("policy-invalid", "1:7: mode:");
     report.assert_says("policy-invalid", "the last good one stays");
     report.assert_says("webhook-unreachable", "Either no pod can be reached, or its caBundle");

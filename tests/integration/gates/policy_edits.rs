@@ -103,6 +103,7 @@ async fn a_new_gate_is_pending_until_its_daemons_tolerate_it() -> Result<()> {
     kubelet.run_daemon(DAEMONS, "new").await?;
     let message = stage.cluster.event("Node", "new", "GateDeadlocked").await?.message.unwrap();
     assert!(message.contains("daemons/stubborn (does not tolerate new:NoSchedule)"), "{message}");
+    assert!(message.contains("`taintwarden explain new`"), "{message}");
     stage.blocked("new", "daemons/stubborn").await?;
 
     kubelet.remove_taint("new").await?;
