@@ -7,14 +7,14 @@ use anyhow::{Context, bail};
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1 as core;
 use kube::api::ListParams;
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, ResourceExt};
 use serde::Serialize;
 
 use super::connection::{Connection, PolicyName};
 use super::intervention::nodes::{self, Opened, Outcome};
 use super::intervention::{Consent, conclude};
 use super::output::{Format, count, table, warn};
-use crate::cluster::call;
+use crate::cluster::{Cluster, call};
 use crate::model::{Brief, Node, Printable, ReleaseReason};
 use crate::policy::Mode;
 use crate::rules::intervention::Order;
@@ -75,7 +75,7 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     }
     let (gates, note) = (&args.gates, args.reason.as_deref());
     let order = Order { settings: &settings, gates, reason: ReleaseReason::Manual, note };
-    let chosen = choose(&cluster.client, args).await?;
+    let chosen = choose(&cluster, args).await?;
     check_gates(order, &chosen)?;
     let (held, open): (Vec<_>, Vec<_>) =
         chosen.into_iter().partition(|it| nodes::has_work(order, it));
@@ -98,10 +98,10 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
 }
 
 /// The nodes that the arguments name. An unknown name is an error before anything is written.
-async fn choose(client: &Client, args: &Args) -> anyhow::Result<Vec<Node>> {
-    let mut nodes = nodes::list(client).await?.nodes;
+async fn choose(cluster: &Cluster, args: &Args) -> anyhow::Result<Vec<Node>> {
+    let mut nodes = nodes::list(&cluster.client).await?.nodes;
     let names: BTreeSet<_> = if let Some(selector) = &args.selector {
-        let api = Api::<core::Node>::all(client.clone());
+        let api = Api::<core::Node>::all(cluster.client.clone());
         let selected = call(api.list_metadata(&ListParams::default().labels(selector))).await;
         selected.context("cannot use --selector")?.iter().map(ResourceExt::name_any).collect()
     } else if args.all {
@@ -110,7 +110,8 @@ async fn choose(client: &Client, args: &Args) -> anyhow::Result<Vec<Node>> {
         // `kubectl get -o name` prints the prefix.
         let names = args.nodes.iter().map(|name| name.strip_prefix("node/").unwrap_or(name));
         if let Some(unknown) = names.clone().find(|name| nodes.iter().all(|it| it.name != *name)) {
-            bail!("there is no node {unknown:?}, so none was released; see `taintwarden status`");
+            let status = args.connection.shell(cluster, &args.policy).taintwarden(&["status"]);
+            bail!("there is no node {unknown:?}, so none was released; see `{status}`");
         }
         names.map(str::to_owned).collect()
     };

@@ -33,7 +33,7 @@ impl Shell {
         self.kubectl(Some(&self.namespace), words)
     }
 
-    pub(super) fn on(&self, workload: &Workload, verb: &str, words: &[&str]) -> String {
+    pub fn on(&self, workload: &Workload, verb: &str, words: &[&str]) -> String {
         let object = object(workload.kind, &workload.name);
         self.kubectl(Some(&workload.namespace), &[&[verb, object.as_str()][..], words].concat())
     }

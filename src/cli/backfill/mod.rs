@@ -24,6 +24,7 @@ use super::intervention::{Consent, conclude, duration};
 use super::output::{self, Format, brief, count, tell};
 use crate::policy::Mode;
 use crate::rules::Settings;
+use crate::rules::shell::Shell;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -83,15 +84,16 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     };
     targets.retain(|target| !target.due.is_empty());
 
+    let shell = args.connection.shell(&cluster, &args.installed);
     let mut report = Report::new(&targets, args.consent.dry_run);
     let mut done = match args.policy {
         Some(_) => Ok(()),
-        None => rehearse(&cluster.client, &settings, &targets).await,
+        None => rehearse(&cluster.client, &shell, &settings, &targets).await,
     };
     if !args.consent.dry_run && !targets.is_empty() {
         done?;
         args.consent.ask(&report.plan(), "Go ahead, one at a time?")?;
-        done = roll(&cluster.client, &targets, args.timeout, &mut report).await;
+        done = roll(&cluster.client, &shell, &targets, args.timeout, &mut report).await;
     }
     report.failure = done.err().map(|error| format!("{error:#}"));
     conclude(format.print(&report, || report.text()), report.failure.as_deref())
@@ -113,7 +115,12 @@ fn print_patches(targets: &[Target]) -> anyhow::Result<ExitCode> {
 }
 
 /// Proves by dry runs that the webhook would add all that is due, before anything restarts.
-async fn rehearse(client: &Client, settings: &Settings, targets: &[Target]) -> anyhow::Result<()> {
+async fn rehearse(
+    client: &Client,
+    shell: &Shell,
+    settings: &Settings,
+    targets: &[Target],
+) -> anyhow::Result<()> {
     const INSTEAD: &str = "`backfill -o patch` prints them to apply yourself";
     if targets.is_empty() {
         return Ok(());
@@ -132,7 +139,8 @@ async fn rehearse(client: &Client, settings: &Settings, targets: &[Target]) -> a
         [] => Ok(()),
         all if all.len() == targets.len() => bail!(
             "a dry run got no tolerations, so the webhook is down or is not called; run \
-             `taintwarden doctor`, or {INSTEAD}"
+             `{}`, or {INSTEAD}",
+            shell.taintwarden(&["doctor"])
         ),
         some => bail!(
             "the webhook gave no tolerations to {} in a dry run; name the others to go on without \
@@ -145,6 +153,7 @@ async fn rehearse(client: &Client, settings: &Settings, targets: &[Target]) -> a
 /// Stops at the first failure: what broke one daemon may break the next.
 async fn roll(
     client: &Client,
+    shell: &Shell,
     targets: &[Target],
     timeout: Duration,
     report: &mut Report,
@@ -159,7 +168,7 @@ async fn roll(
             if target.rollout.is_manual() || timeout.is_zero() {
                 return Ok(Stage::Updated);
             }
-            rollout::wait(client, target, timeout).await?;
+            rollout::wait(client, shell, target, timeout).await?;
             tell(format_args!("  rolled out in {}", brief(start.elapsed())));
             Ok(Stage::RolledOut)
         };

@@ -11,7 +11,7 @@ use super::target::Target;
 use crate::cli::output::{brief, progress};
 use crate::cluster::call;
 use crate::model::{Workload, WorkloadKind};
-use crate::rules::shell;
+use crate::rules::shell::Shell;
 
 const PAUSE: Duration = Duration::from_millis(500);
 
@@ -84,11 +84,16 @@ impl Rollout {
 }
 
 /// Waits for the rollout's end. A failed call is no end: restarting a CNI can cause one.
-pub async fn wait(client: &Client, target: &Target, timeout: Duration) -> anyhow::Result<()> {
-    let Workload { kind, namespace, name, .. } = &target.workload;
+pub async fn wait(
+    client: &Client,
+    shell: &Shell,
+    target: &Target,
+    timeout: Duration,
+) -> anyhow::Result<()> {
+    let Workload { kind, name, .. } = &target.workload;
     let (api, start) = (target.api(client), Instant::now());
     let bar = progress(0, "pods updated");
-    let look = format!("`kubectl -n {namespace} describe {}`", shell::object(kind, name));
+    let look = format!("`{}`", shell.on(&target.workload, "describe", &[]));
     loop {
         let state = match call(api.get_opt(name)).await {
             Ok(None) => bail!("{target} was deleted during its rollout"),
