@@ -8,6 +8,7 @@ mod cleanup;
 mod completions;
 mod connection;
 mod doctor;
+mod duration;
 mod explain;
 mod import;
 mod input;

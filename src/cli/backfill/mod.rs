@@ -19,9 +19,9 @@ use tokio::time::Instant;
 use self::report::{Report, Stage};
 use self::target::Target;
 use super::connection::{Connection, PolicyName};
-use super::input;
-use super::intervention::{Consent, conclude, duration};
+use super::intervention::{Consent, conclude};
 use super::output::{self, Format, brief, count, tell};
+use super::{duration, input};
 use crate::policy::Mode;
 use crate::rules::Settings;
 use crate::rules::shell::Shell;
@@ -34,7 +34,7 @@ pub struct Args {
     #[command(flatten)]
     consent: Consent,
     /// Stop if one rollout takes longer than this; 0s waits for none
-    #[arg(long, default_value = "10m", value_parser = duration, value_name = "DURATION")]
+    #[arg(long, default_value = "10m", value_parser = duration::parse, value_name = "DURATION")]
     timeout: Duration,
     /// Go by this file, as before installing. It needs --dry-run or -o patch
     #[arg(long, value_name = "FILE")]

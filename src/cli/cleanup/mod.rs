@@ -16,8 +16,9 @@ use self::objects::Object;
 use self::pools::Pool;
 use self::sweep::Patience;
 use super::connection::{Connection, PolicyName};
+use super::duration;
 use super::intervention::nodes::{self, Outcome};
-use super::intervention::{Consent, conclude, duration};
+use super::intervention::{Consent, conclude};
 use super::output::{Format, count, tell, warn};
 use crate::cluster::Cluster;
 use crate::model::{Printable, ReleaseReason, names};
@@ -30,10 +31,10 @@ pub struct Args {
     #[command(flatten)]
     consent: Consent,
     /// Sweep until no gate's taint has appeared for this long
-    #[arg(long, default_value = "10s", value_parser = duration, value_name = "DURATION")]
+    #[arg(long, default_value = "10s", value_parser = duration::parse, value_name = "DURATION")]
     quiet_period: Duration,
     /// Fail if taints still appear after this long
-    #[arg(long, default_value = "2m", value_parser = duration, value_name = "DURATION")]
+    #[arg(long, default_value = "2m", value_parser = duration::parse, value_name = "DURATION")]
     timeout: Duration,
     #[command(flatten)]
     policy: PolicyName,

@@ -4,10 +4,8 @@ pub mod nodes;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use jiff::SignedDuration;
 
 #[derive(clap::Args)]
 pub struct Consent {
@@ -44,10 +42,4 @@ pub fn conclude(printed: anyhow::Result<()>, failure: Option<&str>) -> anyhow::R
         Some(failure) => Err(anyhow::anyhow!("{failure}")),
         None => printed.map(|()| ExitCode::SUCCESS),
     }
-}
-
-/// Reads a flag such as `90s` or `1h30m`.
-pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let duration = text.parse::<SignedDuration>().ok().and_then(|it| it.try_into().ok());
-    duration.ok_or("give a duration such as 30s or 5m")
 }

@@ -9,6 +9,7 @@ use tracing::level_filters::LevelFilter;
 
 use crate::cli::address::Address;
 use crate::cli::connection::Connection;
+use crate::cli::duration;
 use crate::telemetry::logs;
 
 #[derive(clap::Args)]
@@ -47,7 +48,7 @@ pub struct Args {
     pub tls_lifetime: SignedDuration,
     /// How long to keep serving after SIGTERM, while the Service stops sending calls
     #[arg(long, env = "TAINTWARDEN_SHUTDOWN_DELAY", default_value = "5s")]
-    #[arg(value_name = "DURATION", value_parser = delay)]
+    #[arg(value_name = "DURATION", value_parser = duration::parse)]
     pub shutdown_delay: Duration,
     /// What to run. The webhook alone, with --policy and --tls-dir, needs no cluster
     #[arg(long, env = "TAINTWARDEN_COMPONENTS", value_delimiter = ',')]
@@ -89,11 +90,6 @@ impl Args {
 fn host(text: &str) -> Result<String, &'static str> {
     let name = ServerName::try_from(text).map(|_| text.to_owned());
     name.map_err(|_| "write a DNS name or an IP address, with no port")
-}
-
-fn delay(text: &str) -> Result<Duration, &'static str> {
-    let delay = text.parse::<SignedDuration>().ok().and_then(|it| it.try_into().ok());
-    delay.ok_or("write a duration such as 0s, 5s or 1m")
 }
 
 /// A rotation must fit into half of it.
