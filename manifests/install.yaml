@@ -336,8 +336,8 @@ webhooks:
       - name: is-the-policy
         expression: >-
           object.metadata.?name.orValue('') == 'taintwarden-policy'
-  # The rest fail closed, so their conditions let every write pass that sets no taint and changes
-  # none: with taintwarden down, Machines can still be scaled and deleted.
+  # The rest fail closed, except in Audit mode. Their conditions let every write pass that sets no
+  # taint and changes none: with taintwarden down, Machines can still be edited and deleted.
   - name: cluster-classes.taintwarden.io
     admissionReviewVersions: [v1]
     sideEffects: None

@@ -152,6 +152,16 @@ async fn only_the_webhooks_that_the_policy_needs_are_registered() -> Result<()> 
 }
 
 #[tokio::test]
+async fn no_webhook_fails_closed_in_audit_mode() -> Result<()> {
+    for (mode, fails_closed) in [("Audit", false), ("Enforce", true), ("null", true)] {
+        let objects = rendered(&format!("policy: '{{mode: {mode}}}'")).await?;
+        let mut webhooks = objects.iter().flat_map(|object| items(&object["webhooks"]));
+        assert_eq!(webhooks.any(|it| it["failurePolicy"] == "Fail"), fails_closed, "{mode}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_policy_given_as_text_is_stored_as_it_is_and_implies_the_same() -> Result<()> {
     let text = "  # Ours.\ngates: [{name: net, taint: a.io/net}]\nmachines:\n";
     let programs = Programs::find().await?;

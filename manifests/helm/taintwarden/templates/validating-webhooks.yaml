@@ -20,12 +20,13 @@ webhooks:
         expression: >-
           object.metadata.?name.orValue('') == 'taintwarden-policy'
   {{- with include "taintwarden.machineKinds" . | fromJson }}
-  # The rest fail closed, so their conditions let every write pass that sets no taint and changes
-  # none: with taintwarden down, Machines can still be scaled and deleted.
+  # The rest fail closed, except in Audit mode. Their conditions let every write pass that sets no
+  # taint and changes none: with taintwarden down, Machines can still be edited and deleted.
+  {{- $isAudit := eq (dig "mode" "" (include "taintwarden.policy" $ | fromJson) | toString) "Audit" }}
   {{- range $name, $kind := . }}
   - name: {{ $name }}.taintwarden.io
     {{- include "taintwarden.webhookCall" (list $ "/validate") | nindent 4 }}
-    failurePolicy: Fail
+    failurePolicy: {{ $isAudit | ternary "Ignore" "Fail" }}
     timeoutSeconds: 5
     rules:
       - apiGroups: [{{ quote $kind.group }}]
