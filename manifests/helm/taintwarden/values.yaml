@@ -64,12 +64,14 @@ metrics:
 admissionPolicy:
   enabled: false
 
-# A Secret with the kubeconfig of the cluster that holds the Machines. Empty: this cluster.
+# A Secret with the kubeconfig of the cluster that holds the Machines. Empty: this cluster. It must
+# have certificate-authority-data, since the image trusts no public authority.
 machinesKubeconfig:
   secretName: ""
   key: kubeconfig
 
-# Runs `taintwarden cleanup` before `helm uninstall`, so that no gate's taint stays behind.
+# Runs `taintwarden cleanup` before `helm uninstall`, so that no gate's taint stays behind. Turn it off
+# for a tool that applies hooks as ordinary objects, or it runs at install.
 cleanup:
   enabled: true
 

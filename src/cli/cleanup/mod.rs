@@ -100,7 +100,7 @@ async fn undo(
     state: &Object,
     report: &mut Report,
 ) -> anyhow::Result<()> {
-    tell("Set the stop flag: a server that still runs shuts no gate from now on.");
+    tell("Set the stop flag: a server that still runs opens every gate from now on.");
     for object in registrations {
         report.deleted.extend(object.delete().await?);
     }
