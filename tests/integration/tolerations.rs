@@ -206,6 +206,9 @@ async fn a_bad_policy_fails_at_kubectl_apply_in_every_mode() -> Result<()> {
     let misfiled = policy("policy.yml", "").to_string();
     let output = cluster.kubectl(&["replace", "-f-"], &misfiled).await?;
     assert!(!output.status.success() && output.stderr.contains("no key policy.yaml"), "{output:?}");
+    let blank = policy("policy.yaml", "\n").to_string();
+    let output = kubectl(&cluster, "replace --dry-run=server", &blank).await?;
+    assert!(output.stderr.contains("the policy is empty"), "{output:?}");
     cluster.apply(config_map("unrelated", "policy.yaml", bad)).await?;
 
     let needs_deployments = policy("policy.yaml", RULES).to_string();

@@ -159,6 +159,11 @@ async fn karpenters_reasons_come_from_the_node_claim() -> Result<()> {
             anyhow::ensure!(output.status.success(), "{}", output.stderr);
             Ok(())
         };
+        let set_status = async |name: &str, patch: Value| {
+            let patch = format!("--patch={patch}");
+            kubectl(&["patch", "nodeclaim", name, "--subresource=status", "--type=merge", &patch])
+                .await
+        };
         let mut nodes = Vec::new();
         for (name, condition, lifetime, reason) in [
             ("a", Some("Underutilized"), "720h", "underutilized"),
@@ -167,6 +172,7 @@ async fn karpenters_reasons_come_from_the_node_claim() -> Result<()> {
             ("d", None, "0s", "expired"),
             ("e", None, "720h", "deleted"),
             ("f", None, "Never", "deleted"),
+            ("rolled-back", Some("Drifted"), "720h", "deleted"),
         ] {
             let mut node = Doomed::join(&cluster, name, 2).await?;
             let spec = json!({"expireAfter": lifetime, "requirements": []});
@@ -180,21 +186,13 @@ async fn karpenters_reasons_come_from_the_node_claim() -> Result<()> {
                 }])
             });
             let status = json!({"status": {"nodeName": name, "providerID": format!("test://{name}"), "conditions": conditions}});
-            kubectl(&[
-                "patch",
-                "nodeclaim",
-                name,
-                "--subresource=status",
-                "--type=merge",
-                "-p",
-                &status.to_string(),
-            ])
-            .await?;
+            set_status(name, status).await?;
             node.set_taints(&["karpenter.sh/disrupted"]).await?;
             node.evict(2).await?;
             nodes.push((node, reason));
         }
         warden.wait_for_log("karpenter.sh/v1").await?;
+        set_status("rolled-back", json!({"status": {"conditions": null}})).await?;
         kubectl(&["delete", "nodeclaims", "--all", "--wait=false"]).await?;
         see_pods(&cluster, &[&warden]).await?;
         for (node, reason) in nodes {

@@ -168,3 +168,22 @@ async fn a_replica_with_cold_caches_leads_only_while_the_off_switch_is_set() -> 
     assert_eq!(warden.logs().matches("\"leading\"").count(), 2);
     Ok(())
 }
+
+#[tokio::test]
+async fn only_counting_disruptions_takes_a_list_of_every_pod() -> Result<()> {
+    const EVERY_POD: Call = Call::WholeList("pods");
+    let cluster = Cluster::lease().await?;
+    let proxy = Proxy::start(&cluster).await?;
+    proxy.inject(EVERY_POD, Fault::Status(500), usize::MAX);
+    let builder = warden().kubeconfig(&proxy.kubeconfig).policy("metrics: {podDisruptions: false}");
+    let warden = builder.start(&cluster).await?;
+    active(&warden, "startup").await?;
+    cluster.apply(DaemonSetBuilder::new("network", "cni").required()).await?;
+    let kubelet = cluster.join(NodeBuilder::new("worker")).await?;
+    kubelet.run_daemon("network", "cni").await?;
+    assert_eq!(record(&released(&kubelet, STARTUP).await?, "startup")["reason"], "ready");
+    assert_eq!(proxy.hits(EVERY_POD).len(), 0);
+
+    warden.set_policy("{}").await?;
+    eventually("a list of every pod", async || proxy.hits(EVERY_POD).pop()).await.map(drop)
+}

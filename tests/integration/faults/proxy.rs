@@ -23,6 +23,8 @@ use tokio::sync::{OnceCell, watch};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Call {
     List(&'static str),
+    /// A list without a label selector.
+    WholeList(&'static str),
     Watch(&'static str),
     Patch(&'static str),
 }
@@ -123,11 +125,13 @@ impl Proxy {
 impl Call {
     fn is(self, request: &Request) -> bool {
         let (method, uri) = (request.method(), request.uri());
-        let is_watch = uri.query().is_some_and(|query| query.contains("watch=true"));
+        let asks = |text| uri.query().is_some_and(|query| query.contains(text));
+        let is_watch = asks("watch=true");
         match self {
             Self::List(plural) => {
                 method == Method::GET && !is_watch && uri.path().ends_with(plural)
             }
+            Self::WholeList(plural) => Self::List(plural).is(request) && !asks("labelSelector"),
             Self::Watch(plural) => is_watch && uri.path().ends_with(plural),
             Self::Patch(plural) => method == Method::PATCH && uri.path().contains(plural),
         }

@@ -3,11 +3,11 @@
 use anyhow::{Result, ensure};
 use futures::FutureExt;
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::Api;
 use kube::api::DeleteParams;
 use serde_json::json;
-use test_cluster::{Cluster, NodeBuilder, eventually, eventually_ok};
+use test_cluster::{Cluster, Kubelet, NodeBuilder, eventually, eventually_ok};
 
 use super::stage::{DAEMONS, Stage, daemon_set, gate, node, opened, side_by_side, time_added};
 use crate::support::warden;
@@ -19,6 +19,7 @@ async fn a_joining_node_is_not_released_on_what_it_seems_to_be() -> Result<()> {
         "gates": [
             gate("late", &json!({"nodeSelector": {"matchLabels": {"scenario": null, "cloud": "yes"}}})),
             gate("reused", &json!({})),
+            gate("inherited", &json!({})),
             gate("clock", &json!({})),
             gate("booting", &json!({})),
             gate("guest", &json!({"waitFor": annotated})),
@@ -30,6 +31,7 @@ async fn a_joining_node_is_not_released_on_what_it_seems_to_be() -> Result<()> {
     side_by_side([
         labels_may_come_until_registration_ends(&stage).boxed_local(),
         an_earlier_nodes_pod_must_turn_ready_anew(&stage).boxed_local(),
+        an_earlier_nodes_pod_that_stays_ready_counts_after_a_minute(&stage).boxed_local(),
         a_time_added_from_the_future_is_corrected(&stage).boxed_local(),
         a_transient_taint_excuses_no_daemon(&stage).boxed_local(),
         an_untrusted_annotation_holds_no_node(&stage).boxed_local(),
@@ -50,13 +52,27 @@ async fn labels_may_come_until_registration_ends(stage: &Stage) -> Result<()> {
     opened(&kubelet, "late", "ready").await.map(drop)
 }
 
-async fn an_earlier_nodes_pod_must_turn_ready_anew(stage: &Stage) -> Result<()> {
-    let earlier = stage.begin("reused").await?;
-    let pod = earlier.run_daemon(DAEMONS, "reused").await?;
-    opened(&earlier, "reused", "ready").await?;
-    Api::<Node>::all(stage.cluster.client()).delete("reused", &DeleteParams::default()).await?;
+/// A node that takes the name of an earlier one, and with it a pod that says Ready.
+async fn heir(stage: &Stage, name: &str) -> Result<(Kubelet, Pod)> {
+    let earlier = stage.begin(name).await?;
+    let pod = earlier.run_daemon(DAEMONS, name).await?;
+    opened(&earlier, name, "ready").await?;
+    Api::<Node>::all(stage.cluster.client()).delete(name, &DeleteParams::default()).await?;
+    Ok((stage.cluster.join(node(name)).await?, pod))
+}
 
-    let kubelet = stage.cluster.join(node("reused")).await?;
+async fn an_earlier_nodes_pod_that_stays_ready_counts_after_a_minute(stage: &Stage) -> Result<()> {
+    let (kubelet, _) = heir(stage, "inherited").await?;
+    // Half way first, since one wait is not long enough.
+    let own = [("gate", "inherited")];
+    stage.warden.wait_for_metric("taintwarden_oldest_hold_seconds", &own, 30.0).await?;
+    let record = opened(&kubelet, "inherited", "ready").await?;
+    ensure!(record["heldSeconds"].as_i64() >= Some(60), "it did not wait the doubt out: {record}");
+    Ok(())
+}
+
+async fn an_earlier_nodes_pod_must_turn_ready_anew(stage: &Stage) -> Result<()> {
+    let (kubelet, pod) = heir(stage, "reused").await?;
     eventually("the old pod to be doubted", async || {
         let holds = stage.said("holding", "reused");
         holds.last()?["blockers"].as_str()?.contains("before the node started").then_some(())

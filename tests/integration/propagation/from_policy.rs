@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use test_cluster::NodeBuilder;
 
 use super::{declared, forge, settles, valued};
-use crate::support::installed_with;
+use crate::support::{installed_with, released};
 
 const TRACKING: &str = "taintwarden.io/taints-from-policy";
 
@@ -58,4 +58,28 @@ async fn a_rules_taints_are_in_the_first_version_and_then_kept() -> Result<()> {
     let versions = recorder.versions("new").await?;
     assert!(versions.iter().all(|node| !valued(node).contains(&"a=3".into())), "it flapped");
     Ok(())
+}
+
+#[tokio::test]
+async fn a_rule_is_only_told_of_in_audit_mode_and_waits_in_release_mode() -> Result<()> {
+    let in_mode = |mode: &str| {
+        let mut policy: Value = serde_json::from_str(&policy(&[&["a=1"]])).unwrap();
+        policy["mode"] = mode.into();
+        policy["gates"] = json!([{"name": "sentinel", "taint": "sentinel", "inject": false}]);
+        policy.to_string()
+    };
+    let (cluster, warden) = installed_with(&in_mode("Audit"), &[]).await?;
+    let recorder = cluster.record_nodes().await?;
+    let kubelet = cluster.register(gpu("worker")).await?;
+    let line = warden.wait_for_log("would propagate").await?;
+    assert!(line.contains("a=1:NoSchedule"), "{line}");
+
+    warden.set_policy(&in_mode("Release")).await?;
+    let later =
+        released(&cluster.register(gpu("later").taint("sentinel")).await?, "sentinel").await?;
+    assert_eq!((valued(&later), recorder.versions("worker").await?.len()), (vec![], 1));
+    assert_eq!(valued(kubelet.first_version()), [""; 0]);
+
+    warden.set_policy(&in_mode("Enforce")).await?;
+    settles(&kubelet, TRACKING, &["a=1"], &["a"]).await.map(drop)
 }
