@@ -5,7 +5,9 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use kube::Api;
 use kube::api::ListParams;
 use serde_json::{Value, json};
-use test_cluster::{Cluster, CommandOutput, DaemonSetBuilder, NAMESPACE, eventually_ok};
+use test_cluster::{
+    Cluster, CommandOutput, DaemonSetBuilder, NAMESPACE, eventually, eventually_ok,
+};
 
 use crate::support::{KARPENTER_STARTUP, STARTUP, installed, installed_with, warden};
 
@@ -79,6 +81,17 @@ async fn stored(cluster: &Cluster) -> Result<Vec<String>> {
     Ok(all.list(&ListParams::default()).await?.into_iter().map(describe).collect())
 }
 
+/// Waits for the DaemonSet controller's writes of status, with which `kubectl replace` conflicts.
+async fn observed(cluster: &Cluster) -> Result<()> {
+    let all = Api::<DaemonSet>::default_namespaced(cluster.client());
+    let is_observed =
+        |it: DaemonSet| it.status.and_then(|it| it.observed_generation) == it.metadata.generation;
+    eventually("the DaemonSets' status", async || {
+        all.list(&ListParams::default()).await.ok()?.into_iter().all(is_observed).then_some(())
+    })
+    .await
+}
+
 #[tokio::test]
 async fn no_style_of_re_applying_restarts_a_daemon_whatever_the_policy_says_by_now() -> Result<()> {
     let first = "gates: [{name: a, taint: a}]";
@@ -86,6 +99,7 @@ async fn no_style_of_re_applying_restarts_a_daemon_whatever_the_policy_says_by_n
     for (style, create, _) in STYLES {
         kubectl(&cluster, create, &manifests(style, |it| it)).await?;
     }
+    observed(&cluster).await?;
     for (policy, are_some_due) in [
         (first, false),
         ("gates: [{name: a, taint: a}, {name: added, taint: added}]", true),
@@ -111,8 +125,9 @@ async fn no_style_of_re_applying_restarts_a_daemon_whatever_the_policy_says_by_n
     }
 
     let backfilled = |it: DaemonSetBuilder| it.annotation("taintwarden.io/backfill", "1");
-    for (style, _, rewrite) in STYLES {
-        kubectl(&cluster, rewrite, &manifests(style, backfilled).repeat(2)).await?;
+    for (style, _, rewrite) in STYLES.repeat(2) {
+        kubectl(&cluster, rewrite, &manifests(style, backfilled)).await?;
+        observed(&cluster).await?;
     }
     assert_eq!(stored(&cluster).await?, ["2: a renamed", "2: own a renamed"].repeat(3));
 
