@@ -45,13 +45,13 @@ struct Report {
 
 impl Report {
     fn of(text: &str) -> Self {
-        let empty = policy::is_blank(text).then(|| policy::BLANK.into());
+        let blank = || policy::is_blank_file(text).then(|| policy::BLANK.into());
         match policy::parse_file(text) {
             Ok(policy) => Self {
                 valid: true,
                 mode: Some(policy.mode.to_string()),
                 gates: policy.gates.iter().map(GateSummary::new).collect(),
-                warnings: empty.into_iter().chain(policy::warnings(&policy)).collect(),
+                warnings: blank().into_iter().chain(policy::warnings(&policy)).collect(),
                 faults: Vec::new(),
             },
             Err(faults) => Self { faults: faults.iter().cloned().collect(), ..Self::default() },
@@ -185,9 +185,13 @@ warning: gate \"storage\": NoExecute evicts every running pod that does not tole
 
     #[test]
     fn an_empty_input_is_valid_but_warned_of() {
-        let report = Report::of("\n");
-        assert!(report.valid);
-        assert_eq!(report.warnings, [policy::BLANK]);
+        let held = |value| format!("kind: ConfigMap\ndata:\n  policy.yaml: {value}\n");
+        for text in ["\n".to_owned(), held("''"), held("|"), held("")] {
+            let report = Report::of(&text);
+            assert!(report.valid, "{text}");
+            assert_eq!(report.warnings, [policy::BLANK], "{text}");
+        }
+        assert!(Report::of(&held("'{}'")).warnings.is_empty());
     }
 
     #[test]

@@ -18,13 +18,14 @@ pub use gate::{
 pub use machines::{FieldPath, Machines, Role, Step, Style, Target};
 pub use matcher::Match;
 pub use parse::{
-    BLANK, Document, Fault, Faults, MAX_GATES, documents, is_blank, parse, parse_file,
+    BLANK, Document, Fault, Faults, MAX_GATES, documents, is_blank, is_blank_file, parse,
+    parse_file,
 };
 pub use schema::schema;
 use strum::{Display, EnumString, VariantNames};
 pub use warnings::{Risk, risks, warnings};
 
-use crate::model::{KeyPattern, MachineTaint, Selector, Taint, Toleration, Workload};
+use crate::model::{KeyPattern, MachineTaint, Node, Selector, Taint, Toleration, Workload};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Policy {
@@ -117,5 +118,10 @@ impl Policy {
     /// The gate that a taint's key and effect belong to.
     pub fn gate_of(&self, taint: &Taint) -> Option<&Gate> {
         self.gates.iter().find(|gate| gate.owns(taint))
+    }
+
+    /// Whether the node has the taint of a gate that this one comes after.
+    pub fn holds_before(&self, gate: &Gate, node: &Node) -> bool {
+        self.gates.iter().any(|other| gate.after.contains(&other.name) && other.holds(node))
     }
 }

@@ -37,6 +37,16 @@ pub fn parse_file(text: &str) -> Result<Policy, Faults> {
     }
 }
 
+/// Whether the file, or the policy that its ConfigMap holds, is blank.
+pub fn is_blank_file(text: &str) -> bool {
+    let documents = tree::documents(text).unwrap_or_default();
+    let held = held_policy(&documents).ok();
+    super::is_blank(text)
+        || held.is_some_and(|it| {
+            matches!(it.value, Value::Null) || it.text().is_some_and(super::is_blank)
+        })
+}
+
 /// Whether a document is a Kubernetes object, and not a policy with a slip in its `kind`.
 fn is_object(document: &Node) -> bool {
     let has_body = ["metadata", "data", "items"].iter().any(|key| document.get(key).is_some());

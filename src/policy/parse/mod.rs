@@ -25,7 +25,7 @@ pub use fault::{Fault, Faults};
 use fault::{Log, Position};
 use field::Field;
 pub use gates::{CONDITION_STATUSES, MAX_GATE_NAME, MAX_GATES};
-pub use manifest::parse_file;
+pub use manifest::{is_blank_file, parse_file};
 pub use matches::SELECTOR_OPERATORS;
 pub use taints::MAX_NODE_TAINTS;
 pub use tolerations::TOLERATION_OPERATORS;
