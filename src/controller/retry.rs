@@ -62,14 +62,16 @@ impl Retry {
         }
         let pause = self.paused.as_ref();
         let pause = pause.filter(|it| it.lost_to_successor_of.is_none_or(|lost| lost == version));
-        let earliest = pause.map_or(throttled_until, |pause| pause.until.max(throttled_until));
+        // All that is due ties at `now` and goes in the plan's order, so that no piece starves.
+        let now = Instant::now();
+        let earliest = pause.map_or(now, |pause| pause.until.max(now)).max(throttled_until);
         let pieces = due.into_iter().flat_map(|write| self.pieces(write));
         let timed = pieces.map(|write| {
             let denial = self.denied.get(&purpose(&write));
             (denial.map_or(earliest, |denial| denial.until.max(earliest)), write)
         });
         match timed.min_by_key(|(time, _)| *time) {
-            Some((time, write)) if time <= Instant::now() => Ok(write),
+            Some((time, write)) if time <= now => Ok(write),
             next => Err(next.map(|(time, _)| time)),
         }
     }
@@ -161,6 +163,15 @@ mod tests {
         assert_eq!(next(&mut retry, &["a", "b"], 1), Ok(releases(&["a"])));
         assert!(deny(&mut retry, &releases(&["a"]), "no"));
         assert_eq!(next(&mut retry, &["a", "b"], 1), Ok(releases(&["b"])));
+    }
+
+    #[test]
+    fn a_denied_change_whose_pause_is_over_regains_its_place() {
+        let (mut retry, start) = (Retry::default(), Instant::now());
+        deny(&mut retry, &releases(&["a"]), "no");
+        retry.denied.values_mut().for_each(|denial| denial.until = Instant::now());
+        let admitted = retry.admit(vec![releases(&["a", "b"])], version(1), start);
+        assert_eq!(admitted, Ok(releases(&["a"])));
     }
 
     #[test]

@@ -88,6 +88,9 @@ enum Turn {
     /// We never saw it wait for one.
     Free,
     Queued,
+    /// They have been due to open since this time. Until their taints go, this gate's daemons are
+    /// kept off, so its clocks stand still.
+    Due(Timestamp),
     /// They opened at this time, which becomes the start of the hold.
     Came(Timestamp),
 }
@@ -118,16 +121,23 @@ pub(super) fn judge(
     let turn = turn(settings, gate, node, !blockers.is_empty(), before, now);
     let stamped = stamped_start(node.taints.iter().filter(|taint| gate.owns(taint)), node, now);
     let mut since = stamped.or(before.map(Clocks::start)).unwrap_or(whole_second(now));
-    if let Turn::Came(time) = turn {
-        since = since.max(time);
+    match turn {
+        Turn::Free | Turn::Queued => {}
+        Turn::Due(_) => since = since.max(whole_second(now)),
+        Turn::Came(time) => since = since.max(time),
     }
+    let needs_stamp = match turn {
+        // Once is enough until their taints go, or a refused removal would cost a write a second.
+        Turn::Due(time) => stamped < Some(time),
+        Turn::Free | Turn::Queued | Turn::Came(_) => stamped != Some(since),
+    };
     let hold = |blockers, deadline: Option<Deadline>| Hold {
         gate: gate.name.clone(),
         since,
         blockers,
         deadline,
         timed_out: deadline.is_some_and(|deadline| deadline.at <= now),
-        needs_stamp: stamped != Some(since),
+        needs_stamp,
     };
     if facts.caches == Caches::Syncing {
         return (Verdict::Shut(hold(vec![Need::waiting(Subject::Caches)], None)), before.cloned());
@@ -207,13 +217,14 @@ fn turn(
     before: Option<&Clocks>,
     now: Timestamp,
 ) -> Turn {
-    let mut ahead = settings.policy.gates.iter().filter(|other| gate.after.contains(&other.name));
-    match before.map_or(Turn::Free, |before| before.turn) {
+    let is_behind = settings.policy.holds_before(gate, node);
+    match before.map_or((Turn::Free, now), |before| (before.turn, before.start)) {
         _ if is_queued => Turn::Queued,
-        Turn::Queued => Turn::Came(whole_second(now)),
-        // A taint that is due to go keeps this gate's daemons off for as long as its removal fails.
-        _ if ahead.any(|other| other.holds(node)) => Turn::Came(whole_second(now)),
-        unchanged => unchanged,
+        (due @ Turn::Due(_), _) if is_behind => due,
+        _ if is_behind => Turn::Due(whole_second(now)),
+        (Turn::Due(_), last_look) => Turn::Came(last_look),
+        (Turn::Queued, _) => Turn::Came(whole_second(now)),
+        (unchanged, _) => unchanged,
     }
 }
 

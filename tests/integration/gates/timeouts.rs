@@ -76,9 +76,10 @@ async fn each_hold_times_out_once_and_on_time_though_the_controller_is_killed() 
     stuck.run_daemon(DAEMONS, "stuck").await?;
     opened(&stuck, "stuck", "ready").await?;
     timed_out_condition(&stuck, "False").await?;
-    // Events are posted in order, so all earlier ones are there by now.
+    // The last event of all, so that a repeat of an earlier one has had its chance.
     stage.cluster.event("Node", "stuck", "TaintRemoved").await?;
     for name in ["flapping", "absent", "stuck"] {
+        stage.cluster.event("Node", name, "GateTimedOut").await?;
         let events = stage.cluster.events("Node", name, "GateTimedOut").await?;
         assert_eq!((events.len(), stage.said("timed out", name).len()), (1, 1), "{name}");
     }

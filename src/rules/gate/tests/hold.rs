@@ -112,12 +112,15 @@ fn a_later_gates_clock_waits_while_the_earlier_gates_removal_is_refused() {
         "gates: [{name: first, taint: first, waitFor: {}}, {name: g, taint: g, after: [first]}]",
     );
     scene.refused = Some("first");
-    for second in [0, 300, 600, 900] {
+    for second in [100, 101, 600, 900] {
         scene.look(second);
         assert_eq!(scene.keys(), ["first", "g"], "second {second}");
+        assert_eq!(scene.node["spec"]["taints"][1], taint("g", Some(100)), "second {second}");
     }
     scene.refused = None;
     scene.look(960);
+    scene.look(961);
+    assert_eq!(scene.node["spec"]["taints"], json!([taint("g", Some(960))]));
     assert_eq!([scene.verdict(1259), scene.verdict(1260)], [NO_POD, "scheduling timeout"]);
 }
 
