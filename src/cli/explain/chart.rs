@@ -59,6 +59,9 @@ fn bar(lane: &Lane, &Timeline { start, end, .. }: &Timeline, cells: usize) -> St
     if lane.scheduled.is_some_and(|scheduled| scheduled > end) {
         return styled(FAINT, "(a later pod)");
     }
+    if lane.has_changed {
+        return styled(FAINT, "(changed since)");
+    }
     let last = cells - 1;
     let seconds =
         |time: Timestamp| usize::try_from(time.duration_since(start).as_secs()).unwrap_or(0);
@@ -93,8 +96,8 @@ mod tests {
             ([Some(101), None, None], "(a later pod)"),
         ] {
             let [scheduled, started, ready] = times.map(|time| time.map(at));
-            let lane =
-                Lane { kind: LaneKind::DaemonSet, name: "a".into(), scheduled, started, ready };
+            let (kind, name) = (LaneKind::DaemonSet, "a".into());
+            let lane = Lane { kind, name, scheduled, started, ready, has_changed: false };
             assert_eq!(anstream::adapter::strip_str(&bar(&lane, &timeline, 11)).to_string(), drawn);
         }
     }

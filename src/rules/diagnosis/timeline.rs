@@ -31,6 +31,9 @@ pub struct Lane {
     pub started: Option<Timestamp>,
     /// When it met the gate's demand. For a gate, when it opened.
     pub ready: Option<Timestamp>,
+    /// Its gate opened with all ready, so it is not to blame for a readiness that came later.
+    #[serde(skip)]
+    pub has_changed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -44,7 +47,8 @@ pub enum LaneKind {
 
 impl Lane {
     fn new(kind: LaneKind, name: &str, ready: Option<Timestamp>) -> Self {
-        Self { kind, name: name.to_owned(), scheduled: None, started: None, ready }
+        let name = name.to_owned();
+        Self { kind, name, scheduled: None, started: None, ready, has_changed: false }
     }
 }
 
@@ -56,15 +60,17 @@ pub(super) fn timeline(
 ) -> Timeline {
     let node = facts.node;
     let mut awaited = Vec::<Lane>::new();
-    let requirements = gates.iter().flat_map(|gate| &gate.requirements);
-    for lane in requirements.filter_map(|it| requirement_lane(it, facts, evidence, now)) {
+    for lane in gates.iter().flat_map(|gate| requirement_lanes(gate, facts, evidence, now)) {
         match awaited.iter_mut().find(|known| known.name == lane.name) {
             // Of two gates that wait for it, the stricter counts.
-            Some(known) => known.ready = known.ready.zip(lane.ready).map(|(a, b)| a.max(b)),
+            Some(known) => {
+                known.ready = known.ready.zip(lane.ready).map(|(a, b)| a.max(b));
+                known.has_changed &= lane.has_changed;
+            }
             None => awaited.push(lane),
         }
     }
-    awaited.sort_by_key(|lane| lane.ready.unwrap_or(Timestamp::MAX));
+    awaited.sort_by_key(|lane| (!lane.has_changed, lane.ready.unwrap_or(Timestamp::MAX)));
     let holds: Vec<_> = gates.iter().filter_map(gate_lane).collect();
 
     let first_hold = holds.iter().map(|lane| lane.started.unwrap_or(node.created)).min();
@@ -75,6 +81,27 @@ pub(super) fn timeline(
     let last = |lanes: &[Lane]| lanes.iter().map(|lane| lane.ready.unwrap_or(now)).max();
     let end = last(&holds).or(last(&awaited)).unwrap_or(now).max(start);
     Timeline { start, end, lanes: [node_lane].into_iter().chain(awaited).chain(holds).collect() }
+}
+
+fn requirement_lanes(
+    gate: &GateExplanation,
+    facts: &Facts<'_>,
+    evidence: &Evidence,
+    now: Timestamp,
+) -> Vec<Lane> {
+    let all_ready = match &gate.standing {
+        Standing::Released { release } if release.reason == ReleaseReason::Ready => {
+            Some(release.time)
+        }
+        Standing::Released { .. } | Standing::Open { .. } | Standing::Held(_) => None,
+    };
+    let lanes =
+        gate.requirements.iter().filter_map(|it| requirement_lane(it, facts, evidence, now));
+    let judge = |lane: Lane| {
+        let has_changed = all_ready.is_some_and(|time| lane.ready.is_none_or(|it| it > time));
+        Lane { has_changed, ..lane }
+    };
+    lanes.map(judge).collect()
 }
 
 fn requirement_lane(

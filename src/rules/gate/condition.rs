@@ -20,17 +20,14 @@ pub struct TimedOutCondition {
 
 /// The condition to write, unless the node has it already.
 pub(super) fn update(node: &Node, holds: &[Hold]) -> Option<TimedOutCondition> {
-    let current = node.condition(names::TIMED_OUT_CONDITION, "True");
-    let current = current.map(|condition| condition.message.as_deref().unwrap_or_default());
+    let current = message(node);
     let mut sentences = Vec::new();
     let mut reported = Vec::new();
     for hold in holds {
-        let opening = format!("gate {}, shut since {}, timed out", hold.gate, hold.since);
-        let mut known = current.into_iter().flat_map(|message| message.split(SEPARATOR));
-        if let Some(sentence) = known.find(|sentence| sentence.starts_with(&opening)) {
+        if let Some(sentence) = hold.report_on(node) {
             sentences.push(sentence.to_owned());
         } else if let Some(deadline) = hold.deadline.filter(|_| hold.timed_out) {
-            let (timeout, blockers) = (deadline.timeout, hold.summary());
+            let (opening, timeout, blockers) = (hold.opening(), deadline.timeout, hold.summary());
             sentences.push(format!("{opening} ({timeout}) waiting for {blockers}"));
             reported.push(hold.clone());
         }
@@ -42,4 +39,20 @@ pub(super) fn update(node: &Node, holds: &[Hold]) -> Option<TimedOutCondition> {
         is_transition,
         reported,
     })
+}
+
+fn message(node: &Node) -> Option<&str> {
+    let condition = node.condition(names::TIMED_OUT_CONDITION, "True")?;
+    Some(condition.message.as_deref().unwrap_or_default())
+}
+
+impl Hold {
+    /// The sentence in which a server has said that this hold timed out.
+    pub fn report_on<'a>(&self, node: &'a Node) -> Option<&'a str> {
+        message(node)?.split(SEPARATOR).find(|sentence| sentence.starts_with(&self.opening()))
+    }
+
+    fn opening(&self) -> String {
+        format!("gate {}, shut since {}, timed out", self.gate, self.since)
+    }
 }

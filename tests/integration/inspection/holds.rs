@@ -62,6 +62,10 @@ async fn a_node_is_followed_from_its_hold_past_a_dead_server_to_its_release() ->
         &text(&cluster, &["explain", "worker"]).await?,
         &["is not held", "all was ready", "Timeline"],
     )?;
+    kubelet.set_pod_ready(&kubelet.daemon_pod("apps", "quick").await?, false).await?;
+    let report = text(&cluster, &["explain", "worker"]).await?;
+    let changed: Vec<_> = report.lines().filter(|it| it.ends_with("(changed since)")).collect();
+    assert!(matches!(changed[..], [line] if line.contains("apps/quick")), "{report}");
     says(&text(&cluster, &["status"]).await?, &["0 of 1 node held"])
 }
 
