@@ -67,6 +67,10 @@ pub fn read(documents: &[Value]) -> anyhow::Result<Draft> {
     if !is_on(get(ENABLED)) {
         draft.note("the file does not turn the untaint controller on, but this gate is on");
     }
+    for source in &process.unread_sources {
+        let source = clip(source, 80);
+        draft.note(format!("the variables of the {source} were not read; compare the timeouts"));
+    }
     if process.has(EVENTS) {
         draft.note(format!("{}: events are always posted", EVENTS.variable));
     }

@@ -17,6 +17,8 @@ pub struct Setting {
 #[derive(Default)]
 pub struct Process {
     pub image: String,
+    /// What its `envFrom` names that is not in the file, such as `Secret keys`.
+    pub unread_sources: Vec<String>,
     words: Vec<String>,
     /// `None` for a value that comes from something that is not in the file.
     variables: BTreeMap<String, Option<String>>,
@@ -57,8 +59,12 @@ impl Process {
         text(container, "/image").unwrap_or_default().clone_into(&mut process.image);
         for source in items(container, "/envFrom") {
             let prefix = text(source, "/prefix").unwrap_or_default();
-            let given =
-                source.get("configMapRef").and_then(data_of).into_iter().flat_map(variables);
+            let data = source.get("configMapRef").and_then(data_of);
+            let name = |kind, pointer| Some(format!("{kind} {}", text(source, pointer)?));
+            let name =
+                name("ConfigMap", "/configMapRef/name").or(name("Secret", "/secretRef/name"));
+            process.unread_sources.extend(name.filter(|_| data.is_none()));
+            let given = data.into_iter().flat_map(variables);
             process.variables.extend(given.map(|(name, value)| (format!("{prefix}{name}"), value)));
         }
         for variable in items(container, "/env") {

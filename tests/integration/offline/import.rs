@@ -104,10 +104,15 @@ fn datadog_keeps_its_timeouts_and_namespaces() {
            {name: WATCH_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}},
            {name: DD_UNTAINT_CONTROLLER_TIMEOUT, value: 1.5m},
            {name: DD_UNTAINT_CONTROLLER_SCHEDULING_TIMEOUT, valueFrom: {secretKeyRef: {name: s}}},
-           {name: DD_UNTAINT_CONTROLLER_TIMEOUT_POLICY, value: keep}]}",
+           {name: DD_UNTAINT_CONTROLLER_TIMEOUT_POLICY, value: keep}],
+          envFrom: [{configMapRef: {name: tuning}}, {secretRef: {name: keys}}]}",
     );
     let (ran, policy) = import("datadog", &operator);
-    assert!(ran.stderr.contains("SCHEDULING_TIMEOUT comes from outside the file"), "{ran:?}");
+    for note in
+        ["SCHEDULING_TIMEOUT comes from outside the file", "ConfigMap tuning", "Secret keys"]
+    {
+        assert!(ran.stderr.contains(note), "{note}: {ran:?}");
+    }
     let expected = json!({
         "taints": ["agent.datadoghq.com/not-ready=presence:NoSchedule"],
         "inject": false,
