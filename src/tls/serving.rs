@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
+use jiff::Timestamp;
 use parking_lot::RwLock;
 use prometheus_client::metrics::gauge::Gauge;
 use rustls::ServerConfig;
@@ -31,6 +32,11 @@ impl ServingCertificate {
         let leaf = chain.first().context("tls.crt holds no certificate")?;
         let (_, leaf) = x509_parser::parse_x509_certificate(leaf).context("tls.crt is damaged")?;
         let expires = leaf.validity().not_after.timestamp();
+        // It is still better than none, or than one that has expired too.
+        ensure!(
+            leaf.validity().is_valid() || self.expiry.get() < Timestamp::now().as_second(),
+            "tls.crt has expired, or is not valid yet"
+        );
         // The parser's own error could quote the key.
         let key =
             PrivateKeyDer::from_pem_slice(key).ok().context("tls.key holds no private key")?;
@@ -59,5 +65,26 @@ pub fn provider() -> CryptoProvider {
 impl ResolvesServerCert for ServingCertificate {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         self.current.read().clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::SignedDuration;
+
+    use super::*;
+    use crate::tls::issue;
+
+    #[test]
+    fn a_certificate_that_is_out_of_date_replaces_no_valid_one() {
+        let (expiry, day) = (Gauge::default(), SignedDuration::from_hours(24));
+        let (serving, now) = (ServingCertificate::new(expiry.clone()), Timestamp::now());
+        for (days, is_served) in [(-2, true), (0, true), (-2, false), (2, false), (0, true)] {
+            let issued = now + day * days;
+            let pair = issue::authority(issued, day).unwrap();
+            let replaced = serving.replace(pair.certificate.as_bytes(), pair.key.as_bytes());
+            let is_current = expiry.get() == (issued + day).as_second();
+            assert_eq!((replaced.is_ok(), is_current), (is_served, is_served), "day {days}");
+        }
     }
 }
