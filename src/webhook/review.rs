@@ -15,6 +15,8 @@ const KIND: &str = "AdmissionReview";
 /// Enough for every fault of any real object, and a bound for the rest.
 const MAX_MESSAGES: usize = 300;
 const MAX_MESSAGE_BYTES: usize = 512;
+/// The answer repeats it. The API server's is a UUID.
+const MAX_UID_BYTES: usize = 128;
 
 #[derive(Debug, thiserror::Error)]
 pub enum NotAReview {
@@ -24,6 +26,8 @@ pub enum NotAReview {
     Kind(String, String),
     #[error("the AdmissionReview has no request")]
     NoRequest,
+    #[error("the request's uid is over {MAX_UID_BYTES} bytes")]
+    LongUid,
 }
 
 #[derive(Deserialize)]
@@ -45,11 +49,13 @@ pub fn read_join(body: &[u8]) -> Option<Request<'_, NewNode>> {
     open(review).ok().filter(Request::is_join)
 }
 
-fn open<R>(Review { api_version, kind, request }: Review<R>) -> Result<R, NotAReview> {
+fn open<O>(review: Review<Request<'_, O>>) -> Result<Request<'_, O>, NotAReview> {
+    let Review { api_version, kind, request } = review;
     if api_version != API_VERSION || kind != KIND {
         return Err(NotAReview::Kind(clip(&api_version, 64), clip(&kind, 64)));
     }
-    request.ok_or(NotAReview::NoRequest)
+    let request = request.ok_or(NotAReview::NoRequest)?;
+    if request.uid.len() > MAX_UID_BYTES { Err(NotAReview::LongUid) } else { Ok(request) }
 }
 
 #[derive(Serialize)]

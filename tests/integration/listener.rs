@@ -60,6 +60,7 @@ async fn what_is_not_a_review_gets_a_reason() -> Result<()> {
         (String::new(), 400, "not an AdmissionReview"),
         ("[".repeat(100_000), 400, "not an AdmissionReview"),
         (good.replace("\"uid\"", "\"id\""), 400, "missing field `uid`"),
+        (good.replace(r#""uid":""#, &format!(r#""uid":"{:129}"#, "")), 400, "uid is over"),
         (good.replace("k8s.io/v1", "k8s.io/v1beta1"), 400, "v1beta1"),
         (good.replace("\"request\"", "\"other\""), 400, "has no request"),
         (padded(limit), 200, "allowed"),

@@ -33,7 +33,7 @@ pub struct Limits {
 impl Limits {
     pub const WEBHOOK: Self = Self {
         connections: 512,
-        streams: 100,
+        streams: 16,
         handshake: Duration::from_secs(5),
         first_request: Duration::from_secs(10),
         // The API server hangs up after 90 s. If we did first, a call could cross our goodbye.
@@ -67,17 +67,24 @@ struct Activity {
     last_request: Mutex<Option<Instant>>,
 }
 
-impl Activity {
-    fn last(&self) -> Instant {
-        self.last_request.lock().unwrap_or(self.accepted)
-    }
+type Open = HashMap<Id, (AbortHandle, Arc<Activity>)>;
+
+/// The connection that makes room. A crowd that never asks anything displaces only its own.
+fn idlest(open: &Open) -> Option<&AbortHandle> {
+    let unused = open.values().filter(|(_, it)| it.last_request.lock().is_none()).count();
+    let spares_the_used = unused * 2 > open.len();
+    let rank = |activity: &Activity| {
+        let last = *activity.last_request.lock();
+        (spares_the_used && last.is_some(), last.unwrap_or(activity.accepted))
+    };
+    open.values().min_by_key(|(_, activity)| rank(activity)).map(|(task, _)| task)
 }
 
 impl Listener {
     pub async fn serve(self, mut socket: TcpListener) {
         let listener = Arc::new(self);
         let mut tasks = JoinSet::new();
-        let mut open = HashMap::<Id, (AbortHandle, Arc<Activity>)>::new();
+        let mut open = Open::new();
         loop {
             let (stream, peer) = tokio::select! {
                 biased;
@@ -92,7 +99,7 @@ impl Listener {
                     if tasks.len() <= listener.limits.connections => accepted,
             };
             if open.len() >= listener.limits.connections
-                && let Some((idlest, _)) = open.values().min_by_key(|(_, it)| it.last())
+                && let Some(idlest) = idlest(&open)
             {
                 tracing::debug!("too many connections; closing the idlest");
                 idlest.abort();

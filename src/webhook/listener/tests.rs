@@ -87,6 +87,18 @@ async fn at_the_cap_the_idlest_makes_room() {
 }
 
 #[tokio::test]
+async fn a_crowd_of_silent_connections_displaces_none_that_was_used() {
+    let (address, _) = listen(Limits { connections: 4, ..LAX }, None).await;
+    let (mut oldest, mut crowd) = (used(address).await, Vec::new());
+    for _ in 0..10 {
+        crowd.push(TcpStream::connect(address).await.unwrap());
+    }
+    let _newest = used(address).await;
+    assert_closes(crowd.remove(0)).await;
+    ask(&mut oldest).await;
+}
+
+#[tokio::test]
 async fn while_draining_an_answer_announces_the_close() {
     let (address, shutdown) = listen(LAX, None).await;
     let (mut busy, idle) = (used(address).await, used(address).await);
