@@ -105,6 +105,14 @@ impl Source {
 }
 
 pub fn updates<T: Facts>(client: Client, source: Source) -> impl Stream<Item = Update<T>> + Send {
+    attempts(client, source).filter_map(|attempt| std::future::ready(attempt.ok()))
+}
+
+/// [`updates`], and between them each failure that it goes on from.
+pub fn attempts<T: Facts>(
+    client: Client,
+    source: Source,
+) -> impl Stream<Item = Result<Update<T>, CallError>> + Send {
     let config = watcher::Config {
         field_selector: source.fields(),
         label_selector: source.labels.map(str::to_owned),
@@ -113,20 +121,29 @@ pub fn updates<T: Facts>(client: Client, source: Source) -> impl Stream<Item = U
         ..watcher::Config::default()
     };
     let events = watcher::watcher(source.api(client), config).boxed();
-    stream::unfold((events, Failures::new(source)), async |(mut events, mut failures)| {
-        loop {
-            match events.next().await? {
-                Ok(event) => {
-                    // A list that fails is begun again, so beginning one is no sign of health.
-                    if !matches!(event, Event::Init) {
-                        failures.clear();
-                    }
-                    return Some((update(event, &failures.source), (events, failures)));
-                }
-                Err(error) => tokio::time::sleep(failures.note(error)).await,
-            }
+    let start = (events, Failures::new(source), None);
+    stream::unfold(start, async |(mut events, mut failures, pause)| {
+        if let Some(pause) = pause {
+            tokio::time::sleep(pause).await;
         }
+        let event = events.next().await?.map_err(call_error);
+        // A list that fails is begun again, so beginning one is no sign of health.
+        if event.as_ref().is_ok_and(|event| !matches!(event, Event::Init)) {
+            failures.clear();
+        }
+        let pause = event.as_ref().err().map(|error| failures.note(error));
+        Some((event.map(|event| update(event, &failures.source)), (events, failures, pause)))
     })
+}
+
+fn call_error(error: watcher::Error) -> CallError {
+    match error {
+        watcher::Error::InitialListFailed(error)
+        | watcher::Error::WatchStartFailed(error)
+        | watcher::Error::WatchFailed(error) => CallError::from(error),
+        watcher::Error::WatchError(status) => CallError::Status(status),
+        other @ watcher::Error::NoResourceVersion => CallError::Unreachable(other.to_string()),
+    }
 }
 
 /// One list, a page at a time, as the updates that a watch would begin with.
@@ -217,14 +234,7 @@ impl Failures {
     }
 
     /// Tells how long to wait.
-    fn note(&mut self, error: watcher::Error) -> Duration {
-        let error = match error {
-            watcher::Error::InitialListFailed(error)
-            | watcher::Error::WatchStartFailed(error)
-            | watcher::Error::WatchFailed(error) => CallError::from(error),
-            watcher::Error::WatchError(status) => CallError::Status(status),
-            other @ watcher::Error::NoResourceVersion => CallError::Unreachable(other.to_string()),
-        };
+    fn note(&mut self, error: &CallError) -> Duration {
         // A quiet watch shows that it had recovered only by the time since its last failure.
         if self.last.is_some_and(|last| last.elapsed().as_secs() > WATCH_SECONDS.into()) {
             *self = Self::new(self.source.clone());
@@ -234,7 +244,7 @@ impl Failures {
             let resource = &self.source.resource.plural;
             tracing::debug!(resource, "the watch fell behind; listing again");
         } else {
-            self.complaint.of_call(&error, &self.source.rule());
+            self.complaint.of_call(error, &self.source.rule());
         }
         let next = (self.delay * 2).min(SLOWEST_RETRY);
         std::mem::replace(&mut self.delay, next)

@@ -1,7 +1,7 @@
 //! `status --watch`: an index that watches keep up, and a report from it every second.
 
 use std::convert::Infallible;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use futures::future::try_join_all;
@@ -20,18 +20,22 @@ use super::Args;
 use super::screen::Screen;
 use crate::cluster::settings::{Loader, Reading};
 use crate::cluster::state::{self, Stored};
-use crate::cluster::watch::{Facts, Source, Update, object, updates};
+use crate::cluster::watch::{Facts, Source, Update, attempts, object};
 use crate::cluster::{CallError, Cluster, DAEMON_POD_LABEL, Index, Loaded, Observation, call};
 
 const FRAME: Duration = Duration::from_secs(1);
 const PULSE: Duration = Duration::from_secs(3);
+/// A watch that works again does not say so, but one that does not fails again within this.
+const REFUSAL_LASTS: Duration = Duration::from_secs(8);
 
 enum Input {
     Seen(Box<Observation>),
     Policy(Box<Reading>),
     State(Option<Box<Stored>>),
     /// Why the API server does not answer, if it does not.
-    Pulse(Option<CallError>),
+    Pulse(Option<String>),
+    /// Why the API server has refused a list or a watch.
+    Refusal(String),
 }
 
 type Inputs = BoxStream<'static, Input>;
@@ -47,6 +51,7 @@ pub async fn follow(
     let (mut index, mut sources, mut screen) =
         (Index::default(), Loader::new(true), Screen::new(args, args.shell(cluster)));
     let (mut watches_csi_nodes, mut lacks_csi_nodes, mut outage) = (false, false, None);
+    let mut refusal = None::<(String, Instant)>;
     let mut frames = tokio::time::interval(FRAME);
     frames.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
@@ -56,6 +61,8 @@ pub async fn follow(
         }
         // Half a list would show healthy nodes as lacking their pods.
         let is_whole = index.is_synced() && !lacks_csi_nodes;
+        refusal.take_if(|(_, time)| time.elapsed() > REFUSAL_LASTS);
+        let fault = outage.clone().or_else(|| Some(refusal.clone()?.0));
         tokio::select! {
             Some(input) = inputs.next() => match input {
                 Input::Seen(observation) => {
@@ -73,8 +80,9 @@ pub async fn follow(
                     loaded = Some(sources.loaded()).filter(|it| it.is_read).unwrap_or(loaded);
                 }
                 Input::Pulse(failure) => outage = failure,
+                Input::Refusal(cause) => refusal = Some((cause, Instant::now())),
             },
-            _ = frames.tick(), if is_whole || outage.is_some() => match &outage {
+            _ = frames.tick(), if is_whole || fault.is_some() => match &fault {
                 Some(failure) => screen.show_stale(failure)?,
                 None => screen.show(args.report(cluster, &loaded, &index)?)?,
             },
@@ -108,7 +116,14 @@ async fn facts<T: Facts>(
     wrap: fn(Update<T>) -> Observation,
 ) -> anyhow::Result<Inputs> {
     permitted(client, &source).await?;
-    Ok(updates(client.clone(), source).map(move |it| Input::Seen(Box::new(wrap(it)))).boxed())
+    let resource = source.resource.plural.clone();
+    let input = move |attempt: Result<_, CallError>| match attempt {
+        Ok(update) => Some(Input::Seen(Box::new(wrap(update)))),
+        // After a 410 it lists again, and the pulse tells of a server that does not answer.
+        Err(error) if matches!(error.code(), None | Some(410)) => None,
+        Err(error) => Some(Input::Refusal(format!("cannot watch {resource}: {error}"))),
+    };
+    Ok(attempts(client.clone(), source).filter_map(move |it| std::future::ready(input(it))).boxed())
 }
 
 /// A watch that is refused tries again for ever, so the permission is asked for first.
@@ -141,7 +156,7 @@ async fn permitted(client: &Client, source: &Source) -> anyhow::Result<()> {
 fn pulse(client: Client) -> Inputs {
     let beats = stream::unfold(client, async |client| {
         tokio::time::sleep(PULSE).await;
-        let failure = call(client.apiserver_version()).await.err();
+        let failure = call(client.apiserver_version()).await.err().map(|it| it.to_string());
         Some((Input::Pulse(failure), client))
     });
     beats.boxed()

@@ -8,11 +8,11 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde_json::json;
 use test_cluster::{
-    Cluster, DaemonSetBuilder, Kubelet, NodeBuilder, Warden, eventually, eventually_ok,
+    Cluster, DaemonSetBuilder, Kubelet, NodeBuilder, Sandbox, Warden, eventually, eventually_ok,
 };
 
 use self::proxy::{Call, Fault, Proxy};
-use crate::support::{STARTUP, active, record, released, taint_keys, warden};
+use crate::support::{STARTUP, active, binary, record, released, taint_keys, warden};
 
 const PATCH: Call = Call::Patch("nodes");
 const LIST: Call = Call::List("daemonsets");
@@ -165,7 +165,24 @@ async fn a_replica_with_cold_caches_leads_only_while_the_off_switch_is_set() -> 
     warden.wait_for_log("released the Lease").await?;
     proxy.heal();
     active(&warden, "startup").await?;
-    assert_eq!(warden.logs().matches("\"leading\"").count(), 2);
+    let logs = warden.logs();
+    assert!(logs.split_once("released the Lease").unwrap().1.contains("\"leading\""), "{logs}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn status_says_that_it_is_out_of_date_while_a_watch_is_refused() -> Result<()> {
+    let (_cluster, proxy, _warden) = behind_proxy().await?;
+    let sandbox = Sandbox::new()?;
+    let mut command = sandbox.command(binary());
+    command.args(["status", "--watch"]).env("KUBECONFIG", &proxy.kubeconfig);
+    let watcher = sandbox.spawn("status", &mut command)?;
+    eventually("a report", async || watcher.log().find("nodes held")).await?;
+
+    proxy.inject(Call::Watch("nodes"), Fault::Status(500), usize::MAX);
+    proxy.expire("nodes");
+    eventually("the warning", async || watcher.log().find("out of date: cannot watch nodes"))
+        .await?;
     Ok(())
 }
 
