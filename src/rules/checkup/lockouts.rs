@@ -122,7 +122,8 @@ fn add_rule(facts: &Facts, workload: &Workload) -> Fix {
     let Workload { kind, namespace, name, .. } = workload;
     // Only the chart can register the webhook for Deployments.
     let takes_chart = *kind == WorkloadKind::Deployment && facts.installation.is_some();
-    let place = if takes_chart { "`policy` in your Helm values, upgrade" } else { "the policy" };
+    let place =
+        if takes_chart { "the policy, save it as policy.yaml, upgrade" } else { "the policy" };
     let fix = Fix::new(format_args!("Add this rule to {place}, and then backfill:"))
         .yaml("tolerations:")
         .yaml("  - match:")

@@ -107,7 +107,7 @@ impl Facts {
 
     /// Brings all that the chart derives from the policy up to date.
     fn upgrade_chart(&self) -> Fix {
-        Fix::new("Put this policy under `policy` in your Helm values, and upgrade:")
+        Fix::new("Save the policy as policy.yaml, and give it to the chart:")
             .run(self.shell.helm_upgrade())
     }
 

@@ -58,7 +58,7 @@ async fn a_healthy_install_has_no_finding_and_a_policy_that_outgrows_it_has_fixe
     cluster.apply(deployment("kube-system", "aws-cloud-controller-manager")).await?;
     let id = "cloud-controller-locked-out";
     let report = settles_on(&cluster, &["webhook-rules-lag", id]).await?;
-    report.assert_says(id, "--reset-then-reuse-values -f values.yaml");
+    report.assert_says(id, "--reset-then-reuse-values --set-file=policy=policy.yaml");
     Ok(())
 }
 
