@@ -4,7 +4,6 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use kube::config::KubeConfigOptions;
 use kube::core::Status;
 use kube::{Client, Config};
 
@@ -31,10 +30,7 @@ impl Cluster {
         namespace: Option<&str>,
     ) -> anyhow::Result<Self> {
         let (mut config, own_namespace) = if let Some(file) = kubeconfig::find(kubeconfig)? {
-            let context = context.map(str::to_owned);
-            let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-            let config = Config::from_custom_kubeconfig(file, &options).await;
-            (config.context("cannot use the kubeconfig; check --context")?, None)
+            (kubeconfig::select(file, context).await?, None)
         } else {
             ensure!(
                 context.is_none(),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
 use test_cluster::{CommandOutput, Sandbox};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
@@ -20,13 +21,14 @@ async fn status(variables: &[(&str, &str)], flags: &[&str]) -> Result<CommandOut
     CommandOutput::of(command, "").await
 }
 
-/// Serves one `CONNECT` to loopback, as an HTTP proxy does.
+/// Serves one `CONNECT` as an HTTP proxy does, but takes every host for loopback.
 async fn tunnel(client: TcpStream) -> Result<()> {
     let (mut client, mut head) = (BufReader::new(client), String::new());
     while !head.ends_with("\r\n\r\n") {
         ensure!(client.read_line(&mut head).await? > 0, "the request broke off");
     }
-    let target = head.strip_prefix("CONNECT 127.0.0.1:").context("no CONNECT to loopback")?;
+    let target = head.strip_prefix("CONNECT ").and_then(|it| it.split_once(':'));
+    let (_, target) = target.context("no CONNECT")?;
     let port: u16 = target.split_once(' ').context("no port")?.0.parse()?;
     let mut server = TcpStream::connect(("127.0.0.1", port)).await?;
     client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
@@ -34,7 +36,7 @@ async fn tunnel(client: TcpStream) -> Result<()> {
 }
 
 #[tokio::test]
-async fn the_cluster_is_reached_through_https_proxy_unless_no_proxy_names_it() -> Result<()> {
+async fn a_proxy_is_used_where_kubectl_would_use_it() -> Result<()> {
     let cluster = serverless("").await?;
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let proxy = format!("http://{}", listener.local_addr()?);
@@ -46,13 +48,27 @@ async fn the_cluster_is_reached_through_https_proxy_unless_no_proxy_names_it() -
             tokio::spawn(tunnel(client));
         }
     });
-    // As with kubectl, an entry that does not exist is passed over.
-    let files = format!("/nonexistent:{}", cluster.kubeconfig().display());
-    for (exempt, is_tunnelled) in [("127.0.0.0/8", false), ("example.com", true)] {
+    let direct: Value = serde_saphyr::from_str(&std::fs::read_to_string(cluster.kubeconfig())?)?;
+    // This address leads to loopback too, but does not count as it.
+    let server = direct["clusters"][0]["cluster"]["server"].as_str().unwrap();
+    let remote =
+        json!({"server": server.replace("127.0.0.1", "0.0.0.0"), "tls-server-name": "localhost"});
+    let sandbox = Sandbox::new()?;
+    for (fields, exempt, is_tunnelled) in [
+        (remote.clone(), "example.com", true),
+        (remote, "0.0.0.0", false),
+        (json!({}), "example.com", false),
+        (json!({"proxy-url": proxy}), "example.com", true),
+    ] {
+        let mut kubeconfig = direct.clone();
+        json_patch::merge(&mut kubeconfig["clusters"][0]["cluster"], &fields);
+        // As with kubectl, an entry that does not exist is passed over.
+        let files =
+            format!("/nonexistent:{}", sandbox.write("config", kubeconfig.to_string())?.display());
         let variables = [("KUBECONFIG", &*files), ("HTTPS_PROXY", &proxy), ("NO_PROXY", exempt)];
         let output = status(&variables, &[]).await?;
         assert!(output.status.success(), "{output:?}");
-        assert_eq!(tunnels.load(Ordering::SeqCst) > 0, is_tunnelled, "{exempt}");
+        assert_eq!(tunnels.swap(0, Ordering::SeqCst) > 0, is_tunnelled, "{fields} {exempt}");
     }
     Ok(())
 }
